@@ -1,0 +1,12 @@
+version: "2"
+run:
+  build-tags: [clients, superset, tools]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, misspell, nilnesserr, nolintlint, unconvert, usestdlibvars, wastedassign]
+  settings:
+    nolintlint: {require-explanation: true, require-specific: true}
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]
