@@ -1,0 +1,164 @@
+package statement
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+)
+
+// AskFunc runs a SELECT of one row and one String column inside the client's
+// session, and returns that value, or "" for no row. A server error is a *ch.Exception.
+type AskFunc func(ctx context.Context, sql string) (string, error)
+
+// Session learns a connection's state from the server. Tracking statements
+// instead would miss those that failed or went through another instance.
+type Session struct {
+	ask   AskFunc
+	state *Context
+}
+
+// NewSession returns a session that asks only when its state is needed.
+func NewSession(ask AskFunc) *Session { return &Session{ask: ask} }
+
+// Forget drops what was learnt. Call it after a statement that may keep state.
+func (s *Session) Forget() { s.state = nil }
+
+// Context is what a statement's text is resolved against.
+type Context struct {
+	Login    Login  // with the session's roles
+	Database string // empty for the user's default
+	// Settings are those that differ from the server's defaults in the session,
+	// overlaid with the request's. Without a session the profile is not in here.
+	Settings map[string]string
+	// TemporaryTables, external ones included, hide tables of the same name.
+	TemporaryTables []string
+}
+
+// Context combines the request with its session's state.
+func (s *Statement) Context(ctx context.Context) (Context, error) {
+	resolved := Context{Login: s.Login, Database: s.Database, TemporaryTables: s.ExternalTables}
+	if s.Session == nil && len(s.Settings) == 0 {
+		return resolved, nil
+	}
+	resolved.Settings = make(map[string]string, len(s.Settings))
+	if s.Session != nil {
+		state, err := s.Session.learn(ctx)
+		if err != nil {
+			return Context{}, err
+		}
+		resolved.Database = state.Database
+		resolved.TemporaryTables = slices.Concat(s.ExternalTables, state.TemporaryTables)
+		if len(state.Login.Roles) > 0 {
+			resolved.Login.Roles = state.Login.Roles
+		}
+		maps.Copy(resolved.Settings, state.Settings)
+	}
+	for _, setting := range s.Settings {
+		resolved.Settings[setting.Name] = setting.Value
+	}
+	return resolved, nil
+}
+
+var (
+	paramName    = regexp.MustCompile(`^[A-Za-z0-9_$]+$`)
+	paramEscaper = strings.NewReplacer(`\`, `\\`, "\t", `\t`, "\n", `\n`)
+)
+
+// Param returns a query parameter in the Escaped format, from the request or
+// else from an earlier SET param_name.
+func (s *Statement) Param(ctx context.Context, name string) (value string, ok bool, err error) {
+	if value, ok := s.Params[name]; ok || s.Session == nil {
+		return value, ok, nil
+	}
+	if !paramName.MatchString(name) {
+		return "", false, fmt.Errorf("query parameter %q has a name that cannot be looked up in the session", name)
+	}
+	answer, err := s.Session.query(ctx, "SELECT ifNull(concat('=', hex({"+name+":Nullable(String)})), 'null')")
+	if ch.IsErr(err, proto.ErrUnknownQueryParameter) {
+		return "", false, nil
+	}
+	if err != nil {
+		return "", false, fmt.Errorf("read parameter %s from the session: %w", name, err)
+	}
+	encoded, isSet := strings.CutPrefix(answer, "=")
+	if !isSet {
+		return `\N`, true, nil
+	}
+	decoded, err := hex.DecodeString(encoded)
+	return paramEscaper.Replace(string(decoded)), err == nil, err
+}
+
+// stateQuery answers with four lists of hex words, so that no name or value
+// can be taken for a separator and no output setting changes the answer.
+const stateQuery = `SELECT concat(hex(currentDatabase()),
+ ';', arrayStringConcat(arrayMap(r -> hex(r), currentRoles()), ','),
+ ';', arrayStringConcat(groupArrayIf(word, temporary), ','),
+ ';', arrayStringConcat(groupArrayIf(word, NOT temporary), ','))
+FROM (SELECT 1 AS temporary, hex(name) AS word FROM system.tables WHERE database = '' AND is_temporary
+ UNION ALL SELECT 0, concat(hex(name), ',', hex(value)) FROM system.settings WHERE changed)`
+
+func (s *Session) learn(ctx context.Context) (*Context, error) {
+	if s.state != nil {
+		return s.state, nil
+	}
+	answer, err := s.query(ctx, stateQuery)
+	if err == nil {
+		s.state, err = parseState(answer)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the session's state: %w", err)
+	}
+	return s.state, nil
+}
+
+// query turns off the session's offset and result filter only if they took the
+// row away, since a read-only user may not send those settings.
+func (s *Session) query(ctx context.Context, sql string) (string, error) {
+	answer, err := s.ask(ctx, sql)
+	if err == nil && answer == "" {
+		return s.ask(ctx, sql+" SETTINGS offset = 0, additional_result_filter = ''")
+	}
+	return answer, err
+}
+
+func parseState(answer string) (*Context, error) {
+	var lists [][]string
+	for list := range strings.SplitSeq(answer, ";") {
+		words, err := decodeWords(list)
+		if err != nil {
+			return nil, err
+		}
+		lists = append(lists, words)
+	}
+	if len(lists) != 4 || len(lists[0]) != 1 || len(lists[3])%2 != 0 {
+		return nil, errors.New("the server's answer is incomplete")
+	}
+	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, TemporaryTables: lists[2], Settings: map[string]string{}}
+	for pair := range slices.Chunk(lists[3], 2) {
+		state.Settings[pair[0]] = pair[1]
+	}
+	return state, nil
+}
+
+func decodeWords(list string) ([]string, error) {
+	if list == "" {
+		return nil, nil
+	}
+	var words []string
+	for encoded := range strings.SplitSeq(list, ",") {
+		word, err := hex.DecodeString(encoded)
+		if err != nil {
+			return nil, err
+		}
+		words = append(words, string(word))
+	}
+	return words, nil
+}
