@@ -1,0 +1,6 @@
+// Package pool reaches the ClickHouse servers behind the proxy.
+//
+// A [Cluster] knows which servers answer and how busy each is, and orders them
+// for a read or for a key. An [Upstream] opens connections to one of them.
+// Whether a statement may be sent again elsewhere is for the caller to judge.
+package pool

@@ -1,0 +1,182 @@
+package pool
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/pires/go-proxyproto"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// Below the shortest keep_alive_timeout that ClickHouse has had as its
+	// default (3 s), so the server never closes a connection as it is reused.
+	httpIdleTimeout = 2500 * time.Millisecond
+	httpMaxIdle     = 128
+)
+
+// Server says how to reach one ClickHouse server.
+type Server struct {
+	Native    string      // host:port; also the server's name
+	HTTP      *url.URL    // nil if it takes no HTTP
+	NativeTLS *tls.Config // nil for plain text
+	HTTPTLS   *tls.Config // for an https URL; nil verifies against the system's roots
+	// ProxyProtocol starts each native connection with a PROXY v1 header.
+	ProxyProtocol bool
+}
+
+// Upstream is one server, with its health and load. It is safe for concurrent use.
+type Upstream struct {
+	route   atomic.Pointer[route]
+	running atomic.Int64
+	down    atomic.Bool
+	// silent is set while connection attempts time out rather than fail at once.
+	silent   atomic.Bool
+	onChange func(u *Upstream, cause error)
+}
+
+type route struct {
+	Server
+	transport *http.Transport
+}
+
+// DialError reports that no connection came about, so nothing was sent.
+type DialError struct {
+	Address string
+	Err     error
+}
+
+func (e *DialError) Error() string {
+	return fmt.Sprintf("cannot reach ClickHouse at %s: %v", e.Address, e.Err)
+}
+
+func (e *DialError) Unwrap() error { return e.Err }
+
+// configure applies to connections opened from now on.
+func (u *Upstream) configure(server Server) {
+	transport := &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			return u.connect(ctx, address)
+		},
+		TLSClientConfig:     server.HTTPTLS,
+		TLSHandshakeTimeout: dialTimeout,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: httpMaxIdle,
+		IdleConnTimeout:     httpIdleTimeout,
+	}
+	if old := u.route.Swap(&route{server, transport}); old != nil {
+		old.transport.CloseIdleConnections()
+	}
+}
+
+// Name is the native address.
+func (u *Upstream) Name() string { return u.route.Load().Native }
+
+// URL returns the HTTP base URL, which must not be modified, or nil.
+func (u *Upstream) URL() *url.URL { return u.route.Load().HTTP }
+
+// SendsAddress reports whether a native connection is tied to one client's address.
+func (u *Upstream) SendsAddress() bool { return u.route.Load().ProxyProtocol }
+
+// Up reports whether the server passed its last check and took every connection since.
+func (u *Upstream) Up() bool { return !u.down.Load() }
+
+// Running returns the number of statements between Begin and End.
+func (u *Upstream) Running() int { return int(u.running.Load()) }
+
+// Begin counts a statement as running here until End.
+func (u *Upstream) Begin() { u.running.Add(1) }
+
+// End closes a Begin.
+func (u *Upstream) End() { u.running.Add(-1) }
+
+// Dial connects to the native port on behalf of client, or of the proxy itself
+// if client is the zero value. Its error is a *DialError.
+func (u *Upstream) Dial(ctx context.Context, client netip.AddrPort) (net.Conn, error) {
+	server := u.route.Load()
+	conn, err := u.connect(ctx, server.Native)
+	if err != nil {
+		return nil, err
+	}
+	ready, err := server.greet(ctx, conn, client)
+	if err != nil {
+		conn.Close()
+		return nil, u.dialFailed(ctx, server.Native, err)
+	}
+	return ready, nil
+}
+
+// greet sends the PROXY header, which precedes TLS, and then shakes hands.
+func (s *Server) greet(ctx context.Context, conn net.Conn, client netip.AddrPort) (net.Conn, error) {
+	if s.ProxyProtocol {
+		if _, err := proxyHeader(conn, client).WriteTo(conn); err != nil {
+			return nil, err
+		}
+	}
+	if s.NativeTLS == nil {
+		return conn, nil
+	}
+	config := s.NativeTLS
+	if config.ServerName == "" {
+		config = config.Clone()
+		config.ServerName, _, _ = net.SplitHostPort(s.Native)
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	secured := tls.Client(conn, config)
+	return secured, secured.HandshakeContext(ctx)
+}
+
+func proxyHeader(conn net.Conn, client netip.AddrPort) *proxyproto.Header {
+	if !client.IsValid() {
+		return proxyproto.HeaderProxyFromAddrs(1, conn.LocalAddr(), conn.RemoteAddr())
+	}
+	// Both ends of a header are of one family, and ClickHouse reads only the source.
+	destination := netip.IPv6Loopback()
+	if client.Addr().Unmap().Is4() {
+		destination = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return proxyproto.HeaderProxyFromAddrs(1,
+		net.TCPAddrFromAddrPort(client), net.TCPAddrFromAddrPort(netip.AddrPortFrom(destination, client.Port())))
+}
+
+// RoundTrip sends a request whose URL was built from [Upstream.URL], and
+// leaves the response's encoding alone. A *DialError means that nothing was sent.
+func (u *Upstream) RoundTrip(request *http.Request) (*http.Response, error) {
+	return u.route.Load().transport.RoundTrip(request)
+}
+
+func (u *Upstream) connect(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, u.dialFailed(ctx, address, err)
+	}
+	u.silent.Store(false)
+	return conn, nil
+}
+
+// dialFailed marks the server down, unless it was the caller who gave up.
+func (u *Upstream) dialFailed(ctx context.Context, address string, cause error) error {
+	err := &DialError{address, cause}
+	if ctx.Err() == nil {
+		timeout, ok := errors.AsType[net.Error](cause)
+		u.silent.Store(ok && timeout.Timeout())
+		u.setHealth(err)
+	}
+	return err
+}
+
+func (u *Upstream) setHealth(cause error) {
+	if down := cause != nil; u.down.Swap(down) != down {
+		u.onChange(u, cause)
+	}
+}
