@@ -1,0 +1,102 @@
+// Package metrics defines every Prometheus metric of the proxy. The names are
+// public and never change. A label's value is a constant, or a name from the
+// policy or the catalog; never text that a client chose.
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+const prefix = "chproxy_dedup_"
+
+// Metrics belong to one proxy, so that several can share a process.
+type Metrics struct {
+	Registry *prometheus.Registry
+
+	Queries        *prometheus.CounterVec   // protocol, caller, outcome
+	QueryDuration  *prometheus.HistogramVec // protocol, caller, outcome
+	QueryErrors    *prometheus.CounterVec   // protocol, caller
+	Refusals       *prometheus.CounterVec   // table, caller, reason
+	Unsupported    *prometheus.CounterVec   // table, caller, reason
+	ReadPaths      *prometheus.CounterVec   // path
+	Rewrites       *prometheus.CounterVec   // table, caller, strategy
+	RewriteForms   *prometheus.CounterVec   // table, form
+	RewriteSeconds *prometheus.CounterVec   // table, caller
+	RewriteRows    *prometheus.CounterVec   // table, caller
+	RewriteBytes   *prometheus.CounterVec   // table, caller
+
+	Inserts             *prometheus.CounterVec // table, token
+	InsertsDeduplicated *prometheus.CounterVec // table
+	InsertsUnprotected  *prometheus.CounterVec // table, reason
+	InsertReplays       *prometheus.CounterVec // table
+	InsertsUnknown      *prometheus.CounterVec // table
+
+	CacheLookups       *prometheus.CounterVec // result
+	Connections        *prometheus.GaugeVec   // protocol
+	ConnectionsRefused *prometheus.CounterVec // reason
+	ReadRetries        *prometheus.CounterVec // protocol
+	ReloadSuccessful   prometheus.Gauge
+	DryRun             prometheus.Gauge
+
+	names []string
+}
+
+// New returns metrics in a registry of their own, beside the Go runtime's.
+func New() *Metrics {
+	m := &Metrics{Registry: prometheus.NewRegistry()}
+	m.Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	m.Queries = m.counter("queries_total", "Statements, by what the proxy did with them.", "protocol", "caller", "outcome")
+	m.QueryDuration = promauto.With(m.Registry).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    m.name("query_duration_seconds"),
+		Help:    "Time from a statement's arrival to the end of its reply.",
+		Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
+	}, []string{"protocol", "caller", "outcome"})
+	m.QueryErrors = m.counter("query_errors_total", "Statements that ended in an error other than the proxy's refusal.", "protocol", "caller")
+	m.Refusals = m.counter("refusals_total", "Statements that the proxy refused, by cause.", "table", "caller", "reason")
+	m.Unsupported = m.counter("unsupported_passed_total", "Exact reads that could not be made exact, and were let through by `unsupported: pass`.", "table", "caller", "reason")
+	m.ReadPaths = m.counter("read_plans_total", "Reads, by how the tables in them were established.", "path")
+	m.Rewrites = m.counter("rewrites_total", "Statements in which a table was deduplicated.", "table", "caller", "strategy")
+	m.RewriteForms = m.counter("rewrite_forms_total", "Statements in which a table was deduplicated, by the form of the SQL.", "table", "form")
+	m.RewriteSeconds = m.counter("rewrite_seconds_total", "Time of the statements in which a table was deduplicated.", "table", "caller")
+	m.RewriteRows = m.counter("rewrite_read_rows_total", "Rows read by the statements in which a table was deduplicated.", "table", "caller")
+	m.RewriteBytes = m.counter("rewrite_read_bytes_total", "Bytes read by the statements in which a table was deduplicated.", "table", "caller")
+
+	m.Inserts = m.counter("inserts_total", "INSERT statements, by the origin of their deduplication token.", "table", "token")
+	m.InsertsDeduplicated = m.counter("inserts_deduplicated_total", "Native inserts that the server dropped, whole or in part, as repeats.", "table")
+	m.InsertsUnprotected = m.counter("inserts_unprotected_total", "Inserts whose retry may be stored twice, by cause.", "table", "reason")
+	m.InsertReplays = m.counter("insert_replays_total", "Times that the proxy sent a spooled insert again.", "table")
+	m.InsertsUnknown = m.counter("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.", "table")
+
+	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window, by where the answer came from.", "result")
+	m.Connections = m.gauge("client_connections", "Open client connections.", "protocol")
+	m.ConnectionsRefused = m.counter("connections_refused_total", "Client connections that were turned away, by cause.", "reason")
+	m.ReadRetries = m.counter("read_retries_total", "Times that a read was sent again after an upstream failed.", "protocol")
+	m.ReloadSuccessful = m.gauge("config_last_reload_successful", "1 if the last attempt to load the policy succeeded.").WithLabelValues()
+	m.DryRun = m.gauge("dry_run", "1 while decisions are counted but not applied.").WithLabelValues()
+	return m
+}
+
+// Names lists the proxy's own metrics, including those with no series yet.
+func (m *Metrics) Names() []string { return m.names }
+
+func (m *Metrics) name(short string) string {
+	m.names = append(m.names, prefix+short)
+	return prefix + short
+}
+
+func (m *Metrics) counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.With(m.Registry).NewCounterVec(prometheus.CounterOpts{Name: m.name(name), Help: help}, labels)
+}
+
+func (m *Metrics) gauge(name, help string, labels ...string) *prometheus.GaugeVec {
+	return promauto.With(m.Registry).NewGaugeVec(prometheus.GaugeOpts{Name: m.name(name), Help: help}, labels)
+}
+
+// Label makes a name from the catalog fit for a label. ClickHouse allows any
+// bytes in a name, and Prometheus panics on those that are not UTF-8.
+func Label(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }
