@@ -1,0 +1,117 @@
+package answers
+
+import (
+	"io"
+	"sync"
+	"time"
+)
+
+// Recording copies one reply into the cache on its way to a client. While the
+// reply fits, a slow client does not hold up the readers who wait for it.
+// One goroutine calls Start, Write and Finish, in that order.
+type Recording struct {
+	cache   *Cache
+	key     Key
+	started time.Time
+	settled chan struct{}
+	answer  *Answer // set before settled is closed
+
+	client   io.Writer
+	limit    int64
+	reserved int64
+	ended    bool
+	grown    chan struct{} // wakes deliver, and is closed at the end
+	done     chan struct{} // closed when deliver has returned
+
+	mu        sync.Mutex // guards the fields below
+	reply     []byte
+	clientErr error
+}
+
+// Start names the client. It is written to from another goroutine until Finish returns.
+func (r *Recording) Start(client io.Writer) {
+	r.client, r.limit = client, r.cache.maxAnswerBytes()
+	r.grown, r.done = make(chan struct{}, 1), make(chan struct{})
+	go r.deliver()
+}
+
+// Write takes the next part of the reply. It fails once the client has failed.
+func (r *Recording) Write(part []byte) (int, error) {
+	if !r.ended {
+		if r.keep(part) {
+			return len(part), r.err()
+		}
+		r.end(nil)
+	}
+	if err := r.err(); err != nil {
+		return 0, err
+	}
+	return r.client.Write(part)
+}
+
+func (r *Recording) keep(part []byte) bool {
+	reply := r.reply
+	if needed := int64(len(reply) + len(part)); needed > int64(cap(reply)) {
+		room := min(max(needed, 2*int64(cap(reply))), r.limit)
+		if needed > room || !r.cache.reserve(r.reserved, room+entryOverhead) {
+			return false
+		}
+		r.reserved = room + entryOverhead
+		reply = append(make([]byte, 0, room), reply...)
+	}
+	reply = append(reply, part...)
+	r.mu.Lock()
+	r.reply = reply
+	r.mu.Unlock()
+	select {
+	case r.grown <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+func (r *Recording) deliver() {
+	defer close(r.done)
+	sent := 0
+	for range r.grown {
+		r.mu.Lock()
+		unsent := r.reply[sent:]
+		r.mu.Unlock()
+		if _, err := r.client.Write(unsent); err != nil {
+			r.mu.Lock()
+			r.clientErr = err
+			r.mu.Unlock()
+			return
+		}
+		sent += len(unsent)
+	}
+}
+
+// Finish stores the reply if it is complete, which means that it ended with
+// no error and no cancellation. It returns when the client has all of it.
+func (r *Recording) Finish(complete bool) error {
+	switch {
+	case r.ended:
+	case complete && r.reply != nil:
+		r.end(&Answer{Reply: r.reply, Started: r.started})
+	default:
+		r.end(nil)
+	}
+	return r.err()
+}
+
+func (r *Recording) end(answer *Answer) {
+	r.ended = true
+	r.cache.settle(r, answer)
+	if r.grown != nil {
+		close(r.grown)
+		<-r.done
+	}
+	r.reply = nil
+}
+
+func (r *Recording) err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.clientErr
+}
