@@ -86,7 +86,8 @@ type Cache struct {
 
 func defaultConfig() Config {
 	return Config{
-		Listen: Listen{Native: "127.0.0.1:9001", HTTP: "127.0.0.1:8124", Admin: "127.0.0.1:9364"},
+		Listen:    Listen{Native: "127.0.0.1:9001", HTTP: "127.0.0.1:8124", Admin: "127.0.0.1:9364"},
+		Upstreams: []Upstream{{Native: "127.0.0.1:9000", HTTP: "http://127.0.0.1:8123"}},
 		Limits: Limits{
 			MaxQueryBytes:    16 << 20,
 			MaxNesting:       1000,

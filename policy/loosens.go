@@ -1,0 +1,114 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// Loosens describes the guarantees of old that p weakens. It compares the two
+// on an example of every table pattern and caller entry in either.
+func (p *Policy) Loosens(old *Policy) []string {
+	changes := p.Config.loosens(&old.Config)
+	type pair struct {
+		name        string
+		before, now Identity
+	}
+	callers := []pair{{other, old.Identify(Caller{}), p.Identify(Caller{})}}
+	for _, e := range slices.Concat(old.entries, p.entries) {
+		for _, caller := range e.examples() {
+			callers = append(callers, pair{e.name, old.Identify(caller), p.Identify(caller)})
+		}
+	}
+	for _, t := range exampleTables(slices.Concat(old.rules, p.rules)) {
+		causes := loosenedOptions(old.optionsFor(t.database, t.table), p.optionsFor(t.database, t.table))
+		for _, c := range callers {
+			before, now := c.before.Read(t.database, t.table).Freshness, c.now.Read(t.database, t.table).Freshness
+			if cause := fmt.Sprintf("caller %s goes from %s to %s", c.name, before, now); now > before && !slices.Contains(causes, cause) {
+				causes = append(causes, cause)
+			}
+		}
+		for _, cause := range causes {
+			changes = append(changes, t.database+"."+t.table+": "+cause)
+		}
+	}
+	return changes
+}
+
+type tableName struct{ database, table string }
+
+// exampleTables returns each pattern as a name, and the crossings such as
+// shop.orders, where shop.* meets *.orders.
+func exampleTables(rules []Rule) []tableName {
+	var names []tableName
+	for _, rule := range rules {
+		names = append(names, tableName{rule.database.String(), rule.table.String()})
+		if rule.database.literal() {
+			continue
+		}
+		for _, crossing := range rules {
+			if !crossing.table.literal() && crossing.overlaps(&rule) {
+				names = append(names, tableName{crossing.database.String(), rule.table.String()})
+			}
+		}
+	}
+	slices.SortFunc(names, func(a, b tableName) int {
+		return cmp.Or(cmp.Compare(a.database, b.database), cmp.Compare(a.table, b.table))
+	})
+	return slices.Compact(names)
+}
+
+// holding returns the causes that are true, in order.
+func holding(causes map[string]bool) []string {
+	var held []string
+	for cause, holds := range causes {
+		if holds {
+			held = append(held, cause)
+		}
+	}
+	slices.Sort(held)
+	return held
+}
+
+func loosenedOptions(before, now options) []string {
+	tokenBefore, tokenNow := cmp.Or(valueOf(before.token), TokenAuto), cmp.Or(valueOf(now.token), TokenAuto)
+	// Each mode recognises fewer retries than the one before it.
+	modes := []Token{TokenContent, TokenAuto, TokenQueryID, TokenRequest, TokenOff}
+	return holding(map[string]bool{
+		"it is no longer a version log":                                before.key != nil && now.key == nil,
+		"deleted rows are no longer hidden":                            before.deleted != nil && now.deleted == nil && now.key != nil,
+		"reads that cannot be made exact now pass":                     !valueOf(before.passUnsupported) && valueOf(now.passUnsupported),
+		"claims may now loosen freshness":                              !valueOf(before.trustClaims) && valueOf(now.trustClaims),
+		"the salt changed, so a retry of an earlier insert is stored":  valueOf(before.salt) != valueOf(now.salt),
+		"the quorum is lower or gone":                                  quorumFell(valueOf(before.quorum), valueOf(now.quorum)),
+		fmt.Sprintf("token goes from %s to %s", tokenBefore, tokenNow): slices.Index(modes, tokenNow) > slices.Index(modes, tokenBefore),
+	})
+}
+
+// quorumFell counts a change to or from auto as a fall, since a majority's size is not known here.
+func quorumFell(before, now string) bool {
+	if before == "" || before == now {
+		return false
+	}
+	was, errBefore := strconv.Atoi(before)
+	is, errNow := strconv.Atoi(now)
+	return errBefore != nil || errNow != nil || is < was
+}
+
+func (c *Config) loosens(old *Config) []string {
+	demandsCertificate := func(t *TLS) bool { return t != nil && t.CAFile != "" }
+	verifies := func(u Upstream) bool { return u.TLS != nil && !u.TLS.InsecureSkipVerify }
+	trusted := c.Listen.TrustedProxies
+	return holding(map[string]bool{
+		"dry_run is on: nothing is rewritten, refused or given a token": c.DryRun && !old.DryRun,
+		"listen.allow_networks admits more addresses":                   !coversAll(old.Listen.AllowNetworks, c.Listen.AllowNetworks, containsNetwork),
+		"listen.trusted_proxies believes more addresses": len(trusted) > 0 &&
+			(len(old.Listen.TrustedProxies) == 0 || !coversAll(old.Listen.TrustedProxies, trusted, containsNetwork)),
+		"the listeners no longer use TLS":       old.Listen.TLS != nil && c.Listen.TLS == nil,
+		"clients no longer need a certificate":  demandsCertificate(old.Listen.TLS) && !demandsCertificate(c.Listen.TLS),
+		"the status page no longer has a login": old.Admin.User != "" && c.Admin.User == "",
+		"an upstream is no longer verified by TLS": !slices.ContainsFunc(old.Upstreams, func(u Upstream) bool { return !verifies(u) }) &&
+			slices.ContainsFunc(c.Upstreams, func(u Upstream) bool { return !verifies(u) }),
+	})
+}
