@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -77,16 +76,13 @@ func appendRows(rows [][]string, columns proto.Results) ([][]string, error) {
 }
 
 // oneRow packs a query's rows into a single one, which a profile's limit and
-// max_result_rows leave whole, and pads it so that its offset skips nothing.
+// max_result_rows leave whole, and repeats it as totals, which no offset skips.
 // The last element says when the server may have stopped early without an
 // error: after so many rows (a source stops between blocks) or seconds.
-const oneRow = `SELECT arrayJoin(arrayPushBack(
-  arrayWithConstant(getSetting('offset'), CAST([], 'Array(Array(String))')),
-  arrayPushBack(found, [
-    toString(if(getSetting('read_overflow_mode') = 'break' OR getSetting('read_overflow_mode_leaf') = 'break', getSetting('max_block_size'), 0)),
-    toString(if(getSetting('timeout_overflow_mode') = 'break', toFloat64(getSetting('max_execution_time')), 0))])))
-FROM (SELECT groupArray(CAST(fields, 'Array(String)')) AS found
-  FROM (%s UNION ALL SELECT CAST([], 'Array(String)')))`
+const oneRow = `SELECT arrayPushBack(groupArray(CAST(fields, 'Array(String)')), [
+  toString(if(getSetting('read_overflow_mode') = 'break' OR getSetting('read_overflow_mode_leaf') = 'break', getSetting('max_block_size'), 0)),
+  toString(if(getSetting('timeout_overflow_mode') = 'break', toFloat64(getSetting('max_execution_time')), 0))])
+ FROM (%s) WITH TOTALS`
 
 // unlimited is sent only after a limit has struck, since a read-only user may not send it.
 const unlimited = ` SETTINGS max_rows_to_read = 0, max_bytes_to_read = 0, max_result_bytes = 0, max_columns_to_read = 0,
@@ -120,7 +116,7 @@ func (v *View) listOnce(ctx context.Context, sql string) ([][]string, error) {
 		err := client.Do(ctx, ch.Query{
 			Body: sql, QuotaKey: v.login.QuotaKey, Result: proto.Results{{Data: column}},
 			OnResult: func(context.Context, proto.Block) error {
-				if column.Rows() > 0 {
+				if column.Rows() > 0 && answer == nil {
 					answer = column.Row(0)
 				}
 				return nil
@@ -144,8 +140,7 @@ func wholeAnswer(answer [][]string, elapsed time.Duration) ([][]string, error) {
 	if len(answer) == 0 || len(answer[len(answer)-1]) != 2 {
 		return nil, errCutShort
 	}
-	limits := answer[len(answer)-1]
-	rows := slices.DeleteFunc(answer[:len(answer)-1], func(row []string) bool { return len(row) == 0 })
+	rows, limits := answer[:len(answer)-1], answer[len(answer)-1]
 	maxRows, rowsErr := strconv.Atoi(limits[0])
 	maxSeconds, secondsErr := strconv.ParseFloat(limits[1], 64)
 	if err := errors.Join(rowsErr, secondsErr); err != nil {

@@ -18,7 +18,8 @@ type Server struct {
 	Major, Minor int
 	Database     string // the user's default
 	Timezone     string // the server's, which session_timezone overrides
-	// Settings holds every setting that this version knows.
+	// Settings holds every setting that this version knows. The analyzer shows
+	// limit and offset as 0 whatever the profile says.
 	Settings map[string]Setting
 }
 
