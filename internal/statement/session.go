@@ -72,10 +72,11 @@ var (
 	paramEscaper = strings.NewReplacer(`\`, `\\`, "\t", `\t`, "\n", `\n`)
 )
 
-// Param returns a query parameter in the Escaped format, from the request or
-// else from an earlier SET param_name.
+// Param returns a query parameter in the Escaped format. The request's value
+// beats an earlier SET param_name on the native protocol, and loses to it over HTTP.
 func (s *Statement) Param(ctx context.Context, name string) (value string, ok bool, err error) {
-	if value, ok := s.Params[name]; ok || s.Session == nil {
+	value, ok = s.Params[name]
+	if s.Session == nil || ok && s.Protocol == Native {
 		return value, ok, nil
 	}
 	if !paramName.MatchString(name) {
@@ -83,7 +84,7 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 	}
 	answer, err := s.Session.query(ctx, "SELECT ifNull(concat('=', hex({"+name+":Nullable(String)})), 'null')")
 	if ch.IsErr(err, proto.ErrUnknownQueryParameter) {
-		return "", false, nil
+		return value, ok, nil
 	}
 	if err != nil {
 		return "", false, fmt.Errorf("read parameter %s from the session: %w", name, err)
