@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"chproxy-dedup/internal/server"
+)
+
+var serveCommand = command{
+	name:    "serve",
+	summary: "Run the proxy. SIGHUP or a change of the file reloads; SIGTERM drains",
+	usage:   "--config FILE | --upstream HOST:PORT [--upstream-http URL]",
+	examples: `chproxy-dedup serve --config policies.yaml
+chproxy-dedup serve --upstream 127.0.0.1:9000 --upstream-http http://127.0.0.1:8123`,
+	define: func(flags *flag.FlagSet) action {
+		var source policySource
+		var level slog.Level
+		source.define(flags)
+		flags.TextVar(&level, "log-level", slog.LevelInfo, "the `level`: debug (every statement), info, warn or error")
+		format := flags.String("log-format", "text", "the `format`: text or json")
+		return func(ctx context.Context, in invocation) error {
+			log, err := newLogger(in.stderr, *format, level)
+			if err != nil {
+				return err
+			}
+			return serve(ctx, source, log)
+		}
+	},
+}
+
+func newLogger(out io.Writer, format string, level slog.Level) (*slog.Logger, error) {
+	options := &slog.HandlerOptions{Level: level}
+	switch format {
+	case "text":
+		return slog.New(slog.NewTextHandler(out, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(out, options)), nil
+	}
+	return nil, usageError(fmt.Sprintf("--log-format is text or json, not %q", format))
+}
+
+func serve(ctx context.Context, source policySource, log *slog.Logger) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	first, err := source.load()
+	if err != nil {
+		return err
+	}
+	proxy, err := server.Listen(server.Options{Policy: first, PolicyFile: source.file, Version: version(), Log: log})
+	if err != nil {
+		return err
+	}
+	stopped := make(chan error)
+	go func() { stopped <- proxy.Run(ctx) }()
+	for {
+		select {
+		case <-hangups:
+			_ = proxy.Reload() // logged and counted there
+		case err := <-stopped:
+			return err
+		}
+	}
+}

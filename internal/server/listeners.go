@@ -1,0 +1,113 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"chproxy-dedup/internal/gate"
+	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/policy"
+)
+
+type sockets struct {
+	native, http, admin *net.TCPListener
+}
+
+func bind(listen policy.Listen) (sockets, error) {
+	var failures []error
+	open := func(key, address string) *net.TCPListener {
+		listener, err := net.Listen("tcp", address)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("listen.%s: %w", key, err))
+			return nil
+		}
+		return listener.(*net.TCPListener)
+	}
+	bound := sockets{open("native", listen.Native), open("http", listen.HTTP), open("admin", listen.Admin)}
+	if failures != nil {
+		bound.close()
+	}
+	return bound, errors.Join(failures...)
+}
+
+func (s sockets) close() {
+	for _, listener := range []*net.TCPListener{s.native, s.http, s.admin} {
+		if listener != nil {
+			listener.Close()
+		}
+	}
+}
+
+// Addresses returns where the proxy listens, with any port 0 resolved.
+func (s *Server) Addresses() (native, http, admin string) {
+	return s.sockets.native.Addr().String(), s.sockets.http.Addr().String(), s.sockets.admin.Addr().String()
+}
+
+// service is a listener for clients.
+type service interface {
+	Serve(net.Listener) error
+	// Shutdown lets running statements end, and cuts them when ctx does.
+	Shutdown(ctx context.Context) error
+}
+
+func (s *Server) serve(ctx context.Context) error {
+	defer s.sockets.close()
+	entrance := gate.New(s.gateRules, s.metrics)
+	services := map[net.Listener]service{
+		entrance.Guard(s.sockets.native, statement.Native): &http.Server{},
+		entrance.Guard(s.sockets.http, statement.HTTP):     &http.Server{},
+	}
+	s.metrics.Watch(func() metrics.State {
+		state := metrics.State{Upstreams: s.cluster.Upstreams()}
+		state.CacheBytes, state.CacheAnswers = s.answers.Size()
+		return state
+	})
+	adminServer := &http.Server{
+		Handler:           promhttp.HandlerFor(s.metrics.Registry, promhttp.HandlerOpts{}),
+		ReadHeaderTimeout: s.policy().Limits.HandshakeTimeout,
+	}
+
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	stopped := make(chan error, len(services)+1)
+	for listener, service := range services {
+		serving.Go(func() { stopped <- service.Serve(listener) })
+	}
+	// The admin port answers until the drain is over.
+	serving.Go(func() { stopped <- adminServer.Serve(s.sockets.admin) })
+	defer adminServer.Close()
+	defer s.drain(services)
+
+	nativeAddress, httpAddress, adminAddress := s.Addresses()
+	s.log.Info("serving", "version", s.options.Version, "native", nativeAddress, "http", httpAddress, "admin", adminAddress)
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-stopped:
+		return fmt.Errorf("a listener stopped: %w", err)
+	}
+}
+
+func (s *Server) drain(services map[net.Listener]service) {
+	s.draining.Store(true)
+	limit := s.policy().Limits.DrainTimeout
+	s.log.Info("draining", "limit", limit)
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	var draining sync.WaitGroup
+	for listener, service := range services {
+		draining.Go(func() {
+			if err := service.Shutdown(ctx); err != nil {
+				s.log.Warn("the drain cut running statements", "address", listener.Addr().String(), "cause", err)
+			}
+		})
+	}
+	draining.Wait()
+}

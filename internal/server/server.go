@@ -1,0 +1,95 @@
+// Package server joins the parts into a running proxy, and reloads and drains it.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"chproxy-dedup/internal/answers"
+	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/gate"
+	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/policy"
+	"chproxy-dedup/pool"
+)
+
+// Options say what to serve. Policy counts only if there is no PolicyFile.
+type Options struct {
+	PolicyFile string
+	Policy     *policy.Policy
+	Version    string
+	Log        *slog.Logger
+}
+
+// Server is one proxy.
+type Server struct {
+	options  Options
+	log      *slog.Logger
+	metrics  *metrics.Metrics
+	cluster  *pool.Cluster
+	catalog  *catalog.Catalog
+	answers  *answers.Cache
+	pipeline *pipeline.Pipeline
+	sockets  sockets
+	draining atomic.Bool
+
+	current   atomic.Pointer[loaded]
+	reloading sync.Mutex  // serialises reloads, and guards attempted
+	attempted fingerprint // of the files as last loaded, with or without success
+}
+
+// loaded is a policy with the files that it names. It is swapped whole.
+type loaded struct {
+	policy  *policy.Policy
+	tls     *tls.Config
+	servers []pool.Server
+}
+
+// Listen loads the policy and binds the ports. The caller must then call Run.
+func Listen(options Options) (*Server, error) {
+	s := &Server{options: options, log: options.Log, metrics: metrics.New()}
+	first, err := s.load()
+	if err != nil {
+		return nil, err
+	}
+	if s.sockets, err = bind(first.policy.Listen); err != nil {
+		return nil, err
+	}
+	s.current.Store(first)
+	s.cluster = pool.NewCluster(first.servers, s.log)
+	s.catalog = catalog.New(s.cluster, first.policy.Catalog)
+	s.answers = answers.New(first.policy.Cache, s.metrics)
+	s.pipeline = pipeline.New(pipeline.Config{Policy: s.policy, Catalog: s.catalog, Answers: s.answers, Metrics: s.metrics, Log: s.log})
+	s.announce(first.policy)
+	return s, nil
+}
+
+func (s *Server) policy() *policy.Policy { return s.current.Load().policy }
+
+func (s *Server) gateRules() gate.Rules {
+	current := s.current.Load()
+	return gate.Rules{Listen: current.policy.Listen, Limits: current.policy.Limits, TLS: current.tls}
+}
+
+// Run serves until ctx ends or a listener fails, and then drains.
+func (s *Server) Run(ctx context.Context) error {
+	defer s.cluster.Close()
+	defer s.catalog.Close()
+
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWatching()
+
+	// The first check comes before the first answer of /readyz.
+	s.cluster.Check(ctx)
+	watchers.Go(func() { s.cluster.Watch(watching) })
+	if s.options.PolicyFile != "" {
+		watchers.Go(func() { s.watchFiles(watching) })
+	}
+	return s.serve(ctx)
+}
