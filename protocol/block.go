@@ -58,8 +58,8 @@ func (w blockWalker) word() []byte {
 }
 
 // typeName consumes a type that is given as text. A setting can have types sent
-// in a binary code instead, in which the first byte is no length. Taking it for
-// one could wait for bytes that never come, so the name is checked as it arrives.
+// in a binary code instead, whose first byte is no length to wait for. A name
+// is told from that by its capital letter.
 func (w blockWalker) typeName() []byte {
 	size := w.in.Uvarint()
 	if first := w.in.Peek(1); size == 0 || size > column.MaxTypeBytes || first != nil && (first[0] < 'A' || first[0] > 'Z') {
