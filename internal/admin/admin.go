@@ -1,0 +1,50 @@
+// Package admin serves the operator's port: metrics, health probes and a
+// read-only status page.
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/pool"
+)
+
+// Config is what the handler reports on. Its functions are called per request.
+type Config struct {
+	Metrics *metrics.Metrics
+	Cluster *pool.Cluster
+	// Draining reports that the proxy has stopped taking new clients.
+	Draining func() bool
+}
+
+// New returns the handler of the admin port.
+func New(config Config) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics.Registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", config.serveReady)
+	return mux
+}
+
+func (c *Config) serveReady(w http.ResponseWriter, _ *http.Request) {
+	if cause := c.notReady(); cause != "" {
+		http.Error(w, cause, http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// notReady says why a new client would not be served, if it would not.
+func (c *Config) notReady() string {
+	switch {
+	case c.Draining():
+		return "draining"
+	case !slices.ContainsFunc(c.Cluster.Upstreams(), (*pool.Upstream).Up):
+		return "no upstream is up"
+	}
+	return ""
+}
