@@ -143,10 +143,11 @@ func (e *entry) examples() []Caller {
 // Name returns the first entry that matches, or "other".
 func (i Identity) Name() string { return i.name }
 
-// Key is equal for identities of one policy that get the same answer for every table.
+// Key identifies the answers that Read gives. Identities of different Policy
+// values never share one, so what is cached under it cannot outlive a reload.
 func (i Identity) Key() string {
 	if i.hinted {
-		return i.matched + " " + i.hint.String()
+		return i.policy.serial + i.matched + " " + i.hint.String()
 	}
-	return i.matched
+	return i.policy.serial + i.matched
 }

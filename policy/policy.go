@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"sync/atomic"
 )
 
 // Policy is a validated policy file. It is safe for concurrent use, and must
@@ -19,6 +21,13 @@ type Policy struct {
 	entries  []entry
 	rules    []Rule
 	warnings []string
+	serial   string // tells this value from every other in the process
+}
+
+var policies atomic.Uint64
+
+func newPolicy() *Policy {
+	return &Policy{Config: defaultConfig(), serial: strconv.FormatUint(policies.Add(1), 10) + " "}
 }
 
 // Load reads and parses the file at path.
@@ -35,7 +44,7 @@ func Load(path string) (*Policy, error) {
 // "name:line: cause".
 func Parse(name string, data []byte) (*Policy, error) {
 	d := &decoder{file: name}
-	p := &Policy{Config: defaultConfig()}
+	p := newPolicy()
 	if root := d.document(data); root != nil {
 		d.policy(root, p)
 	}
@@ -60,7 +69,7 @@ func Default(native, httpURL string) (*Policy, error) {
 			return nil, err
 		}
 	}
-	p := &Policy{Config: defaultConfig()}
+	p := newPolicy()
 	p.Upstreams = []Upstream{{Native: native, HTTP: httpURL}}
 	p.rules = []Rule{{database: newGlob("*"), table: newGlob("*"), options: options{freshness: new(Exact)}}}
 	return p, nil

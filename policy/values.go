@@ -105,7 +105,8 @@ func atLeast(least int) func(string) (int, error) {
 
 func parseDuration(text string) (time.Duration, error) {
 	duration, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	if err != nil || duration < 0 {
+	// Elsewhere a capital M is a month.
+	if err != nil || duration < 0 || strings.HasSuffix(text, "M") {
 		return 0, fmt.Errorf("%q is not a duration; give a number and a unit, as in 500ms, 30s, 5m or 1h", text)
 	}
 	return duration, nil

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -81,29 +79,6 @@ func (d *decoder) document(data []byte) *yaml.Node {
 		default:
 			root = document.Content[0]
 		}
-	}
-}
-
-var (
-	yamlError    = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	tabIndent    = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-	unquotedStar = regexp.MustCompile(`(?m)^[^#\n]*[:\[,-] +\*(?:[^\w-]|\w*[.*/]|$)`)
-)
-
-// syntaxError adds the likely cause, which the parser's own words seldom name.
-func (d *decoder) syntaxError(err error, data []byte) {
-	parts := yamlError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	cause := parts[2]
-	lineOf := func(match []int) int { return 1 + bytes.Count(data[:match[0]], []byte("\n")) }
-	if match := tabIndent.FindIndex(data); match != nil {
-		d.fail(lineOf(match), "this line is indented with a tab, which YAML forbids; use spaces")
-	} else if match := unquotedStar.FindIndex(data); match != nil {
-		d.fail(lineOf(match), `a value that starts with * needs quotes, as in "*.orders"`)
-	} else if strings.Contains(cause, "UTF-") || strings.Contains(cause, "control characters") {
-		d.fail(max(line, 1), "the file is not UTF-8 text (%s); save it as UTF-8", cause)
-	} else {
-		d.fail(max(line, 1), "not valid YAML at or just below this line: %s", cause)
 	}
 }
 
@@ -211,11 +186,15 @@ func scalar[T any](d *decoder, f field, parse func(string) (T, error)) (value T)
 func list[T any](d *decoder, f field, parse func(string) (T, error)) []T {
 	var values []T
 	for _, item := range d.items(f) {
-		if text := item.node.Value; strings.Contains(text, ", ") || item.node.Style == 0 && strings.Contains(text, ",") {
+		text, unquoted := item.node.Value, item.node.Style == 0
+		switch {
+		case strings.Contains(text, ", ") || unquoted && strings.Contains(text, ","):
 			d.fail(item.line, "%s: %q would be read as one name; write a list in brackets, as in [a, b]", f.name, text)
-			continue
+		case unquoted && (strings.Contains(text, "#") || strings.Contains(text, " - ") || strings.Contains(text, " ") && strings.Contains(text, ":")):
+			d.fail(item.line, "%s: %q runs on into a comment or the next line; fix the spaces, or put the name in quotes", f.name, text)
+		default:
+			values = append(values, scalar(d, item, parse))
 		}
-		values = append(values, scalar(d, item, parse))
 	}
 	if f.node.Kind == yaml.SequenceNode && len(f.node.Content) == 0 {
 		d.fail(f.line, "%s is an empty list; give a value or remove the key", f.name)
