@@ -45,7 +45,7 @@ func (s *Server) writeConfig(options Options) error {
 
 // shardsXML names the cluster `two`. Without the pool sizes, background sends
 // would wait for SYSTEM FLUSH DISTRIBUTED.
-func shardsXML(first, second *Server) string {
+func shardsXML(first, second Endpoint) string {
 	const shard = "<shard><replica><host>127.0.0.1</host><port>%s</port></replica></shard>"
 	return fmt.Sprintf("<remote_servers><two>"+shard+shard+`</two></remote_servers>
 <background_schedule_pool_size>16</background_schedule_pool_size>

@@ -28,10 +28,20 @@ type Server struct {
 
 // Start returns once the server answers. The caller closes it.
 func Start(options Options) (*Server, error) {
-	server, err := reserve()
+	endpoint, err := FreeEndpoint()
 	if err != nil {
 		return nil, err
 	}
+	return StartAt(endpoint, options)
+}
+
+// StartAt is Start on given ports of 127.0.0.1, which must be free.
+func StartAt(endpoint Endpoint, options Options) (*Server, error) {
+	dir, err := os.MkdirTemp("", "clickhouse-")
+	if err != nil {
+		return nil, err
+	}
+	server := &Server{Endpoint: endpoint, dir: dir}
 	if err := server.RestartWith(options); err != nil {
 		server.Close()
 		return nil, err
@@ -41,29 +51,20 @@ func Start(options Options) (*Server, error) {
 
 // StartShards starts two servers that form the cluster `two`. Tables must be created on each.
 func StartShards(options Options) (first, second *Server, err error) {
-	if first, err = reserve(); err != nil {
+	one, oneErr := FreeEndpoint()
+	other, otherErr := FreeEndpoint()
+	if err := errors.Join(oneErr, otherErr); err != nil {
 		return nil, nil, err
 	}
-	if second, err = reserve(); err != nil {
-		first.Close()
+	options.Config += shardsXML(one, other)
+	if first, err = StartAt(one, options); err != nil {
 		return nil, nil, err
 	}
-	options.Config += shardsXML(first, second)
-	if err := errors.Join(first.RestartWith(options), second.RestartWith(options)); err != nil {
+	if second, err = StartAt(other, options); err != nil {
 		first.Close()
-		second.Close()
 		return nil, nil, err
 	}
 	return first, second, nil
-}
-
-func reserve() (*Server, error) {
-	endpoint, err := FreeEndpoint()
-	if err != nil {
-		return nil, err
-	}
-	dir, err := os.MkdirTemp("", "clickhouse-")
-	return &Server{Endpoint: endpoint, dir: dir}, err
 }
 
 // RestartWith is Restart with other options, since the engine reads its users only once.

@@ -1,0 +1,32 @@
+# `make demo` and `make test` need only Go and npm.
+
+# The race detector needs a C compiler. `make test RACE=` does without.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+GOTEST = go test -count=1 -timeout 12m $(RACE)
+LINTER = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+TAGS = clients,superset,tools
+
+.PHONY: build demo test lint bench clickhouse
+
+build:
+	CGO_ENABLED=0 go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
+
+demo: build
+	CGO_ENABLED=0 go build -o bin/demo ./internal/demo
+	@exec bin/demo
+
+clickhouse:
+	CGO_ENABLED=0 go run ./internal/chtest/fetch
+
+test: clickhouse
+	$(GOTEST) ./...
+
+lint:
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+	go vet -tags $(TAGS) ./...
+	go run $(LINTER) run ./...
+
+# Needs Linux and haproxy. BENCH=PointRead runs one benchmark, and CHART=file.svg draws the ratios.
+BENCH ?= .
+bench: clickhouse
+	PATH="$$PATH:/usr/sbin" go test ./bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m -chart '$(abspath $(CHART))'
