@@ -125,6 +125,8 @@ var mistakes = []struct {
 	{"tables:\n  - match: a.b\n    callers: *missing", "3: the alias *missing has no anchor", false},
 	{"tables:\n  - match: a.b\n   freshness: exact", "1: not valid YAML", false},
 	{"version: 1\ntables: [{match: a.caf\xe9}]", "2: the file is not UTF-8", false},
+	{"```yaml\nversion: 1\n```", "1: \"```\" does not belong in YAML", false},
+	{"version:\u00a01\ndry_run: true", `1: "\u00a0" does not belong in YAML`, false},
 	{"x-a: &a {<<: *a}\nlimits: *a", "1: the aliases here refer to themselves", false},
 	{"- match: a.b", "1: the policy must hold keys and values", true},
 	{"version: 2\nnew_key: 1", `1: version: this release reads policies of version 1, not "2"`, true},

@@ -12,6 +12,7 @@ var (
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 	tabIndent     = regexp.MustCompile(`(?m)^ *\t`)
 	unquotedStar  = regexp.MustCompile(`(?m)^[^#\n]*(?:[:,-] +|\[ *)\*(?:[^\w-]|\w*[.*/]|$)`)
+	pasted        = regexp.MustCompile("(?m)^```|[\u00a0\u3000\uff1a]")
 	// The regexp package reads bytes that are not UTF-8 as U+FFFD.
 	notText = regexp.MustCompile(`[\x00\x{FFFD}]`)
 )
@@ -23,11 +24,14 @@ func (d *decoder) syntaxError(err error, data []byte) {
 	cause := parts[2]
 	lineOf := func(offset int) int { return 1 + bytes.Count(data[:max(offset, 0)], []byte("\n")) }
 	tab, star, garbled := tabIndent.FindIndex(data), unquotedStar.FindIndex(data), notText.FindIndex(data)
+	odd := pasted.FindIndex(data)
 	switch alias := unknownAnchor.FindStringSubmatch(cause); {
 	case garbled != nil && (strings.Contains(cause, "UTF-") || strings.Contains(cause, "control characters")):
 		d.fail(lineOf(garbled[0]), "the file is not UTF-8 text (%s); save it as UTF-8", cause)
 	case tab != nil:
 		d.fail(lineOf(tab[0]), "this line is indented with a tab, which YAML forbids; use spaces")
+	case odd != nil:
+		d.fail(lineOf(odd[0]), "%+q does not belong in YAML, and often comes with text pasted from a web page; retype this line", data[odd[0]:odd[1]])
 	case star != nil:
 		d.fail(lineOf(star[0]), `a value that starts with * needs quotes, as in "*.orders"`)
 	case alias != nil:

@@ -10,13 +10,20 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
 
 // Config is what the handler reports on. Its functions are called per request.
 type Config struct {
+	Version string
 	Metrics *metrics.Metrics
-	Cluster *pool.Cluster
+	Policy  func() *policy.Policy
+	Recent  func() []pipeline.Record
+	// ReloadError returns why the last reload failed, or nil.
+	ReloadError func() error
+	Cluster     *pool.Cluster
 	// Draining reports that the proxy has stopped taking new clients.
 	Draining func() bool
 }
@@ -27,6 +34,7 @@ func New(config Config) http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics.Registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", config.serveReady)
+	mux.HandleFunc("GET /{$}", config.serveStatus)
 	return mux
 }
 

@@ -11,7 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-const prefix = "chproxy_dedup_"
+// Prefix starts the name of each of the proxy's metrics.
+const Prefix = "chproxy_dedup_"
 
 // Metrics belong to one proxy, so that several can share a process.
 type Metrics struct {
@@ -85,8 +86,8 @@ func New() *Metrics {
 func (m *Metrics) Names() []string { return m.names }
 
 func (m *Metrics) name(short string) string {
-	m.names = append(m.names, prefix+short)
-	return prefix + short
+	m.names = append(m.names, Prefix+short)
+	return Prefix + short
 }
 
 func (m *Metrics) counter(name, help string, labels ...string) *prometheus.CounterVec {

@@ -8,8 +8,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
+	"chproxy-dedup/internal/admin"
 	"chproxy-dedup/internal/gate"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/statement"
@@ -70,7 +69,10 @@ func (s *Server) serve(ctx context.Context) error {
 		return state
 	})
 	adminServer := &http.Server{
-		Handler:           promhttp.HandlerFor(s.metrics.Registry, promhttp.HandlerOpts{}),
+		Handler: admin.New(admin.Config{
+			Version: s.options.Version, Metrics: s.metrics, Cluster: s.cluster, Policy: s.policy,
+			Recent: s.pipeline.Recent, ReloadError: s.reloadError, Draining: s.draining.Load,
+		}),
 		ReadHeaderTimeout: s.policy().Limits.HandshakeTimeout,
 	}
 

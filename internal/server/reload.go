@@ -23,6 +23,7 @@ func (s *Server) Reload() error {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	next, err := s.load()
+	s.failure = err
 	if err != nil {
 		s.metrics.ReloadSuccessful.Set(0)
 		s.log.Error("reload failed, and the old policy stays", "cause", err)
@@ -42,6 +43,12 @@ func (s *Server) Reload() error {
 	s.announce(next.policy)
 	s.log.Info("policy reloaded")
 	return nil
+}
+
+func (s *Server) reloadError() error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	return s.failure
 }
 
 func (s *Server) load() (*loaded, error) {

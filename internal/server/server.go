@@ -38,7 +38,8 @@ type Server struct {
 	draining atomic.Bool
 
 	current   atomic.Pointer[loaded]
-	reloading sync.Mutex  // serialises reloads, and guards attempted
+	reloading sync.Mutex  // serialises reloads, and guards the fields below
+	failure   error       // of the last reload
 	attempted fingerprint // of the files as last loaded, with or without success
 }
 
