@@ -10,6 +10,7 @@ import (
 
 	"chproxy-dedup/internal/admin"
 	"chproxy-dedup/internal/gate"
+	"chproxy-dedup/internal/httpproxy"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/policy"
@@ -61,7 +62,7 @@ func (s *Server) serve(ctx context.Context) error {
 	entrance := gate.New(s.gateRules, s.metrics)
 	services := map[net.Listener]service{
 		entrance.Guard(s.sockets.native, statement.Native): &http.Server{},
-		entrance.Guard(s.sockets.http, statement.HTTP):     &http.Server{},
+		entrance.Guard(s.sockets.http, statement.HTTP):     httpproxy.New(httpproxy.Config{Pipeline: s.pipeline, Cluster: s.cluster, Metrics: s.metrics, Log: s.log}),
 	}
 	s.metrics.Watch(func() metrics.State {
 		state := metrics.State{Upstreams: s.cluster.Upstreams()}

@@ -1,0 +1,133 @@
+package httpproxy
+
+import (
+	"bufio"
+	"compress/bzip2"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/ulikunitz/xz"
+)
+
+// maxWindowBytes bounds the memory that a compressed body can ask for. It is
+// ClickHouse's default for zstd, and the largest frame that its Go drivers write.
+const maxWindowBytes = 128 << 20
+
+// decoder starts to read one compressed stream, and reads nothing past its end.
+type decoder func(*bufio.Reader) (io.Reader, error)
+
+func decoderFor(encoding string) (decoder, error) {
+	switch strings.ToLower(encoding) {
+	case "", "none", "auto", "identity":
+		return nil, nil
+	case "gzip", "gz":
+		return func(r *bufio.Reader) (io.Reader, error) { return gzip.NewReader(r) }, nil
+	case "deflate":
+		return func(r *bufio.Reader) (io.Reader, error) { return zlib.NewReader(r) }, nil
+	case "br", "brotli":
+		return func(r *bufio.Reader) (io.Reader, error) { return brotli.NewReader(r), nil }, nil
+	case "xz", "lzma":
+		return func(r *bufio.Reader) (io.Reader, error) { return xz.ReaderConfig{DictCap: maxWindowBytes}.NewReader(r) }, nil
+	case "zstd", "zst":
+		return func(r *bufio.Reader) (io.Reader, error) { return newZstdReader(r) }, nil
+	case "lz4":
+		return func(r *bufio.Reader) (io.Reader, error) { return lz4.NewReader(r), nil }, nil
+	case "bz2":
+		return func(r *bufio.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil }, nil
+	case "snappy":
+		return func(r *bufio.Reader) (io.Reader, error) { return snappy.NewReader(r), nil }, nil
+	}
+	return nil, unsupported(fmt.Sprintf("the Content-Encoding %.40q is unknown", encoding), "Use gzip, deflate, br, xz, zstd, lz4, bz2 or snappy")
+}
+
+// newZstdReader starts no goroutine, so its result needs no Close.
+func newZstdReader(r io.Reader) (*zstd.Decoder, error) {
+	return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes))
+}
+
+// decode undoes Content-Encoding and then decompress=1.
+func (r *request) decode(body io.Reader) (io.Reader, error) {
+	open, err := decoderFor(r.header.Get("Content-Encoding"))
+	if err != nil {
+		return nil, err
+	}
+	if open != nil {
+		body = &streams{source: bufio.NewReader(body), open: open}
+	}
+	framed, err := r.flag("decompress")
+	if err != nil {
+		return nil, err
+	}
+	if framed {
+		unchecked, err := r.flag("http_native_compression_disable_checksumming_on_decompress")
+		if err != nil {
+			return nil, err
+		}
+		body = &streams{source: bufio.NewReader(body), open: (&frames{unchecked: unchecked}).next}
+	}
+	r.params = r.params.without("decompress")
+	return bodyReader{body}, nil
+}
+
+// flag reads a Boolean parameter, whose last value counts.
+func (r *request) flag(name string) (bool, error) {
+	values := r.params.all(name)
+	if len(values) == 0 {
+		return false, nil
+	}
+	switch strings.ToLower(values[len(values)-1]) {
+	case "0", "false":
+		return false, nil
+	case "1", "true":
+		return true, nil
+	}
+	return false, unreadable("the parameter "+name+" is neither 0 nor 1", "Correct it")
+}
+
+// streams decodes compressed streams that follow one another, as the server
+// does. It ends only when its source does, so a decoder cannot hide a cut body.
+type streams struct {
+	source  *bufio.Reader
+	open    decoder
+	current io.Reader
+	err     error
+}
+
+func (s *streams) Read(p []byte) (n int, _ error) {
+	for n == 0 && s.err == nil && len(p) > 0 {
+		if s.current == nil {
+			s.err = s.start()
+		} else if n, s.err = s.current.Read(p); s.err == io.EOF {
+			s.current, s.err = nil, nil
+		}
+	}
+	return n, s.err
+}
+
+func (s *streams) start() (err error) {
+	if _, err := s.source.Peek(1); err != nil {
+		return err
+	}
+	if s.current, err = s.open(s.source); err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// bodyReader turns its errors into the client's fault.
+type bodyReader struct{ io.Reader }
+
+func (b bodyReader) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if err != nil && err != io.EOF {
+		err = brokenBody(err)
+	}
+	return n, err
+}

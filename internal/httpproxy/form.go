@@ -1,0 +1,147 @@
+package httpproxy
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// maxFieldBytes is the default of http_max_field_value_size, which bounds
+// each URL parameter and each field of a form.
+const maxFieldBytes = 128 << 10
+
+// form is a multipart body, held whole because the statement may be its last
+// part. It is kept without its query fields, and under a new random boundary,
+// so the server finds exactly the parts that the proxy found.
+type form struct {
+	parts  formStore
+	writer *multipart.Writer // onto parts
+	count  int
+}
+
+// formReader gathers what the statement needs from a form's fields.
+type formReader struct {
+	*request
+	text []byte
+	// room is what the fields may still hold in memory.
+	room, limit int64
+}
+
+// readForm joins the URL's and the form's query fields with nothing between
+// them. Like the server, it ignores Content-Encoding and decompress.
+func (r *request) readForm(body io.Reader, limit int64, newSpool func() formStore) error {
+	mediaType, attributes, err := mime.ParseMediaType(r.header.Get("Content-Type"))
+	if err != nil || mediaType != "multipart/form-data" || r.method != http.MethodPost {
+		return unreadable("a multipart form needs POST and a Content-Type with a boundary", "Correct the request")
+	}
+	r.form = &form{parts: newSpool()}
+	r.form.writer = multipart.NewWriter(r.form.parts)
+	reader := formReader{request: r, text: []byte(strings.Join(r.params.all("query"), "")), room: limit, limit: limit}
+	for parts := multipart.NewReader(body, attributes["boundary"]); ; {
+		part, err := parts.NextRawPart()
+		if err == io.EOF {
+			break
+		}
+		if err == nil {
+			err = reader.readPart(part)
+		}
+		if err != nil {
+			return brokenBody(err)
+		}
+	}
+	if _, err := io.Copy(io.Discard, bodyReader{io.LimitReader(body, limit)}); err != nil {
+		return err
+	}
+	return r.readText(reader.text, http.NoBody, limit)
+}
+
+func (f *formReader) readPart(part *multipart.Part) error {
+	_, disposition, err := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+	if err != nil {
+		return fmt.Errorf("a part's Content-Disposition: %w", err)
+	}
+	name := disposition["name"]
+	if strings.ContainsFunc(name, unicode.IsControl) || strings.Contains(name, "=?") {
+		return unreadable(`a form field's name has a control character or "=?"`, "Rename it")
+	}
+	if f.form.count == maxFields {
+		return tooManyFields()
+	}
+	if f.room -= int64(len(name)); f.room < 0 {
+		return tooLarge(f.limit)
+	}
+	if _, isTable := disposition["filename"]; isTable {
+		return f.readTable(cmp.Or(name, "_data"), part)
+	}
+	return f.readField(name, part)
+}
+
+func (f *formReader) readTable(name string, content io.Reader) error {
+	f.statement.ExternalTables = append(f.statement.ExternalTables, name)
+	f.form.count++
+	file, err := f.form.writer.CreateFormFile(name, "table")
+	if err == nil {
+		_, err = io.Copy(file, content)
+	}
+	return err
+}
+
+func (f *formReader) readField(name string, content io.Reader) error {
+	value, err := io.ReadAll(io.LimitReader(content, f.room+1))
+	if err != nil {
+		return err
+	}
+	if f.room -= int64(len(value)); f.room < 0 {
+		return tooLarge(f.limit)
+	}
+	if name == "query" {
+		f.text = append(f.text, value...)
+		return nil
+	}
+	f.noteParam(name, string(value))
+	f.form.count++
+	return f.form.writer.WriteField(name, string(value))
+}
+
+// body returns the form with text as its statement, in as many fields as that takes.
+func (f *form) body(text []byte) (content io.Reader, length int64) {
+	var tail bytes.Buffer
+	if f.count > 0 {
+		tail.WriteString("\r\n")
+	}
+	// Nothing here can fail: the boundary is a writer's own, and the target is memory.
+	writer := multipart.NewWriter(&tail)
+	_ = writer.SetBoundary(f.writer.Boundary())
+	_ = writer.WriteField("query", "")
+	for piece := range slices.Chunk(text, maxFieldBytes) {
+		_ = writer.WriteField("query", string(piece))
+	}
+	_ = writer.Close()
+	return io.MultiReader(f.parts.Reader(), &tail), f.parts.Size() + int64(tail.Len())
+}
+
+type formStore = *memoryStore
+
+type memoryStore struct {
+	content []byte
+	room    int64
+}
+
+func (m *memoryStore) Write(p []byte) (int, error) {
+	if m.Size()+int64(len(p)) > m.room {
+		return 0, tooLarge(m.room)
+	}
+	m.content = append(m.content, p...)
+	return len(p), nil
+}
+
+func (m *memoryStore) Size() int64       { return int64(len(m.content)) }
+func (m *memoryStore) Reader() io.Reader { return bytes.NewReader(m.content) }
+func (m *memoryStore) Close()            { m.content = nil }

@@ -1,0 +1,52 @@
+package httpproxy
+
+import (
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
+)
+
+// The server's built-in pages run no SQL themselves. Any other path may be a
+// custom handler, whose SQL the proxy cannot see.
+var (
+	pages = []string{
+		"/", "/ping", "/replicas_status", "/metrics",
+		"/play", "/dashboard", "/merges", "/binary", "/schema", "/jemalloc", "/processors-profile", "/docs", "/clickstack",
+	}
+	assetFolders = []string{"/js/", "/clickstack/"}
+)
+
+func isPage(requested string) bool {
+	if strings.Contains(requested, "%") || requested != "/" && path.Clean(requested) != strings.TrimSuffix(requested, "/") {
+		return false
+	}
+	return slices.Contains(pages, path.Clean(requested)) ||
+		slices.ContainsFunc(assetFolders, func(folder string) bool { return strings.HasPrefix(requested, folder) })
+}
+
+// servePage relays health checks, web pages and CORS preflights, always
+// without a body or a statement.
+func (x *exchange) servePage() error {
+	r := x.request
+	if !slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodOptions}, r.method) {
+		return x.refuse(unsupported(fmt.Sprintf("the method %.20s is not served", r.method), "Use GET or POST"))
+	}
+	if preflight := r.method == http.MethodOptions; r.method == http.MethodPost || !isPage(r.path) && (!preflight || r.path != "/query") {
+		return x.refuse(&statement.Refusal{
+			Reason: reasonUnknownPath,
+			Cause:  fmt.Sprintf("%s %.100q is not served, because the proxy cannot see what SQL a custom handler runs", r.method, r.path),
+			Remedy: "Send statements to / or /query",
+		})
+	}
+	c := call{method: r.method, path: r.path, params: r.params.without("query"), hasQuery: r.hasQuery, header: r.header}
+	reply, err := x.tryEach(x.Cluster.ForRead(), true, func(upstream *pool.Upstream) (*reply, error) { return c.do(x.ctx, upstream) })
+	if err == nil {
+		x.relay(x.client, reply)
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+package httpproxy
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/pool"
+)
+
+const (
+	relayBufferBytes = 128 << 10
+	// maxHeldReplyBytes bounds the answers that the proxy reads for itself.
+	maxHeldReplyBytes = 16 << 20
+)
+
+var relayBuffers = sync.Pool{New: func() any { return new([relayBufferBytes]byte) }}
+
+// reply is a server's answer whose first bytes have arrived.
+type reply struct {
+	response *http.Response
+	upstream *pool.Upstream
+	sent     *loan
+	buffer   *[relayBufferBytes]byte
+	pending  []byte // in buffer, not relayed yet
+	err      error  // what follows pending
+	onBreak  func() // runs on Close if the body was not read to its end
+}
+
+// startReply waits for the body to begin, so that a server which dies after
+// its headers still counts as having given no answer.
+func startReply(response *http.Response, upstream *pool.Upstream, sent *loan) (*reply, error) {
+	r := &reply{response: response, upstream: upstream, sent: sent, buffer: relayBuffers.Get().(*[relayBufferBytes]byte)}
+	if r.fill(); len(r.pending) == 0 && r.err != io.EOF {
+		response.Body.Close()
+		relayBuffers.Put(r.buffer)
+		return nil, r.err
+	}
+	return r, nil
+}
+
+func (r *reply) fill() {
+	for r.pending = nil; len(r.pending) == 0 && r.err == nil; {
+		var n int
+		n, r.err = r.response.Body.Read(r.buffer[:])
+		r.pending = r.buffer[:n]
+	}
+}
+
+// code is that of the exception which the reply starts with, or 0.
+func (r *reply) code() proto.Error {
+	code, _ := strconv.Atoi(r.response.Header.Get("X-Clickhouse-Exception-Code"))
+	return proto.Error(code)
+}
+
+func (r *reply) failed() bool { return r.response.StatusCode >= http.StatusBadRequest || r.code() != 0 }
+
+// Close must be called once, unless relay or hold is.
+func (r *reply) Close() {
+	r.response.Body.Close()
+	_ = r.sent.recall()
+	relayBuffers.Put(r.buffer)
+	r.upstream.End()
+	if r.err != io.EOF && r.onBreak != nil {
+		r.onBreak()
+	}
+}
+
+// copyTo passes each piece on as it comes, and reports whether the body ended properly.
+func (r *reply) copyTo(w io.Writer, flush func() error) bool {
+	for ; ; r.fill() {
+		if _, err := w.Write(r.pending); err != nil {
+			return false
+		}
+		if r.err != nil {
+			return r.err == io.EOF
+		}
+		if flush() != nil {
+			return false
+		}
+	}
+}
+
+// relay streams a reply to w and closes it. The client does not get the end of
+// the body until the handler returns, and then only if the server sent it.
+func (x *exchange) relay(w http.ResponseWriter, r *reply) pipeline.Result {
+	defer r.Close()
+	copyReplyHeader(w.Header(), r.response.Header)
+	w.WriteHeader(r.response.StatusCode)
+	x.client.aborted = !r.copyTo(w, http.NewResponseController(w).Flush)
+	result := resultOf(r.response.Header)
+	result.Failed = x.client.aborted || r.failed()
+	return result
+}
+
+// resultOf gives the figures up to the first byte of the body: the server sends no later ones.
+func resultOf(header http.Header) pipeline.Result {
+	var summary struct {
+		Rows  uint64 `json:"read_rows,string"`
+		Bytes uint64 `json:"read_bytes,string"`
+	}
+	_ = json.Unmarshal([]byte(header.Get("X-Clickhouse-Summary")), &summary)
+	return pipeline.Result{RowsRead: summary.Rows, BytesRead: summary.Bytes}
+}
+
+// heldReply is a whole answer in memory.
+type heldReply struct {
+	status int
+	header http.Header
+	code   proto.Error
+	failed bool
+	body   []byte
+}
+
+// hold reads the reply to its end and closes it.
+func (r *reply) hold() (*heldReply, error) {
+	defer r.Close()
+	var body bytes.Buffer
+	withinLimit := func() error {
+		if body.Len() > maxHeldReplyBytes {
+			return io.ErrShortBuffer
+		}
+		return nil
+	}
+	if !r.copyTo(&body, withinLimit) {
+		return nil, fmt.Errorf("the answer of ClickHouse at %s broke off, or is over %d MiB", r.upstream.Name(), maxHeldReplyBytes>>20)
+	}
+	return &heldReply{r.response.StatusCode, r.response.Header, r.code(), r.failed(), body.Bytes()}, nil
+}
+
+func (h *heldReply) writeTo(w http.ResponseWriter) {
+	copyReplyHeader(w.Header(), h.header)
+	w.WriteHeader(h.status)
+	_, _ = w.Write(h.body)
+}

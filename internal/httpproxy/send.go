@@ -1,0 +1,189 @@
+package httpproxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
+)
+
+// message is what to put in the place of the client's statement. The rest of
+// its request goes along unchanged.
+type message struct {
+	sql      string
+	settings []statement.Setting // beat the request's own
+	// data follows sql as an INSERT's data. If reading it fails, the upstream
+	// request is cut off, never completed. It is not read once the reply is
+	// closed or send has failed.
+	data io.Reader
+	// queryID names a read, which is then stopped if its client leaves.
+	queryID string
+}
+
+// call is one upstream request, ready to go to any server.
+type call struct {
+	method, path string
+	params       params
+	hasQuery     bool
+	header       http.Header
+	body         io.Reader
+	length       int64 // of body, or -1 if unknown
+}
+
+// sendToFirst tries the upstreams in order until one starts to answer. Unless
+// the message is repeatable, it passes over only those that got nothing.
+func (x *exchange) sendToFirst(upstreams []*pool.Upstream, repeatable bool, m message) (*reply, error) {
+	return x.tryEach(upstreams, repeatable, func(upstream *pool.Upstream) (*reply, error) { return x.send(upstream, m) })
+}
+
+func (x *exchange) tryEach(upstreams []*pool.Upstream, repeatable bool, try func(*pool.Upstream) (*reply, error)) (*reply, error) {
+	failure := noHTTPUpstream()
+	for _, upstream := range upstreams {
+		if upstream.URL() == nil {
+			continue
+		}
+		if _, first := errors.AsType[*statement.Refusal](failure); repeatable && !first {
+			x.Metrics.ReadRetries.WithLabelValues(string(statement.HTTP)).Inc()
+		}
+		reply, err := try(upstream)
+		if err == nil || x.ctx.Err() != nil || !repeatable && !unsent(err) {
+			return reply, err
+		}
+		failure = err
+	}
+	return nil, failure
+}
+
+// unsent reports that an error came before the server got anything.
+func unsent(err error) bool {
+	_, ok := errors.AsType[*pool.DialError](err)
+	return ok
+}
+
+// send returns once the server has begun its reply, which the caller relays or
+// closes. An error from the message's data is returned as it is.
+func (x *exchange) send(upstream *pool.Upstream, m message) (*reply, error) {
+	c, err := x.request.call(m)
+	if err != nil {
+		return nil, err
+	}
+	stop := func() { x.stopAbandoned(upstream, m.queryID) }
+	reply, err := c.do(x.ctx, upstream)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	reply.onBreak = stop
+	return reply, nil
+}
+
+// call keeps the method, since that is what makes a GET read-only.
+func (r *request) call(m message) (call, error) {
+	c := call{method: r.method, path: r.path, params: r.params, hasQuery: r.hasQuery, header: r.header.Clone()}
+	for _, setting := range m.settings {
+		c.params = c.params.with(setting.Name, setting.Value)
+	}
+	if m.queryID != r.statement.QueryID && m.queryID != "" {
+		c.params = c.params.with("query_id", m.queryID)
+	}
+	if r.form != nil {
+		return c, c.setForm(r.form, m)
+	}
+	text, keepsURL := strings.CutPrefix(m.sql, r.urlText)
+	if !keepsURL {
+		c.params = c.params.without("query")
+		// Some load balancers refuse a GET with a body, so that is the last resort.
+		if short, ok := strings.CutSuffix(text, "\n"); ok && r.method != http.MethodPost && len(short) <= maxFieldBytes {
+			c.params, text = c.params.with("query", short), ""
+		}
+	}
+	c.setText(text)
+	if m.data != nil {
+		c.body, c.length = io.MultiReader(c.body, m.data), -1
+	}
+	return c, nil
+}
+
+func (c *call) setText(text string) { c.body, c.length = strings.NewReader(text), int64(len(text)) }
+
+// setForm reads all data, which came from the form's own fields and so is bounded.
+func (c *call) setForm(f *form, m message) error {
+	text := []byte(m.sql)
+	if m.data != nil {
+		data, err := io.ReadAll(m.data)
+		if err != nil {
+			return err
+		}
+		text = append(text, data...)
+	}
+	c.params = c.params.without("query")
+	c.header.Set("Content-Type", f.writer.FormDataContentType())
+	c.body, c.length = f.body(text)
+	return nil
+}
+
+func (c call) do(ctx context.Context, upstream *pool.Upstream) (*reply, error) {
+	base := upstream.URL()
+	if base == nil {
+		return nil, noHTTPUpstream()
+	}
+	target := *base
+	target.Path, target.RawPath = strings.TrimSuffix(base.Path, "/")+c.path, ""
+	target.RawQuery, target.ForceQuery = c.params.encode(), c.hasQuery
+	request := &http.Request{Method: c.method, URL: &target, Header: c.header, ContentLength: c.length}
+	body := &loan{source: c.body}
+	if c.length != 0 {
+		request.Body = io.NopCloser(body)
+	}
+	upstream.Begin()
+	response, err := upstream.RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the reply closes it
+	var answer *reply
+	if err == nil {
+		answer, err = startReply(response, upstream, body)
+	}
+	if err == nil {
+		return answer, nil
+	}
+	upstream.End()
+	if bodyErr := body.recall(); bodyErr != nil {
+		return nil, bodyErr
+	}
+	if unsent(err) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("ClickHouse at %s gave no answer, and may have run the statement: %w", target.Host, err)
+}
+
+// loan lends a reader to the transport, which may go on reading after RoundTrip.
+type loan struct {
+	mu     sync.Mutex
+	source io.Reader
+	err    error
+}
+
+func (l *loan) Read(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.source == nil {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	n, err := l.source.Read(p)
+	if err != io.EOF {
+		l.err = err
+	}
+	return n, err
+}
+
+// recall waits for a running Read, fails all later ones, and returns the source's error.
+func (l *loan) recall() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.source = nil
+	return l.err
+}

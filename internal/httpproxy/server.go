@@ -1,0 +1,105 @@
+// Package httpproxy serves ClickHouse's HTTP interface. It reads a request as
+// the server would, asks the pipeline what to send, and streams the reply back.
+//
+// What goes upstream is rebuilt from what was understood: the body is decoded
+// and a form is written afresh. So the server cannot find a statement in a
+// request where the proxy saw another.
+package httpproxy
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/pool"
+)
+
+const (
+	// maxHeaderBytes leaves room for ClickHouse's longest URL, of 1 MiB.
+	maxHeaderBytes = 2 << 20
+	// idleTimeout is longer than drivers and load balancers keep an unused
+	// connection, so that they are the ones to close it.
+	idleTimeout = 15 * time.Minute
+)
+
+// Config is what a Server works with. Every field is required.
+type Config struct {
+	Pipeline *pipeline.Pipeline
+	Cluster  *pool.Cluster
+	Metrics  *metrics.Metrics
+	Log      *slog.Logger
+}
+
+// Server is the HTTP listener.
+type Server struct {
+	Config
+	web *http.Server
+	// lifetime ends when a drain runs out of time.
+	lifetime context.Context
+	cut      context.CancelFunc
+	// connections counts those whose goroutine may still run a request.
+	connections sync.WaitGroup
+}
+
+type connKey struct{}
+
+// New returns a server that is not listening yet.
+func New(config Config) *Server {
+	s := &Server{Config: config}
+	s.lifetime, s.cut = context.WithCancel(context.Background())
+	s.web = &http.Server{
+		Handler:           http.HandlerFunc(s.handle),
+		ReadHeaderTimeout: config.Pipeline.Policy().Limits.HandshakeTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return s.lifetime },
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+		ConnState: s.count,
+	}
+	return s
+}
+
+func (s *Server) count(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.connections.Add(1)
+	case http.StateClosed:
+		s.connections.Done()
+	}
+}
+
+// Serve accepts clients. It returns nil after Shutdown.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown closes idle connections and waits for running statements. When ctx
+// ends it cuts those that are left, and returns ctx's error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	err := s.web.Shutdown(ctx)
+	s.web.Close()
+	s.cut()
+	s.connections.Wait()
+	return err
+}
+
+func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
+	policy := s.Pipeline.Policy()
+	x := &exchange{Server: s, ctx: r.Context(), policy: policy, client: newClient(w, r, policy.Limits.HandshakeTimeout)}
+	if err := x.serve(r); err != nil {
+		x.fail(err)
+	}
+	x.client.finish()
+}

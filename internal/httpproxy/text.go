@@ -1,0 +1,125 @@
+package httpproxy
+
+import (
+	"bytes"
+	"io"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/sqltext"
+)
+
+const (
+	shortTextBytes = 1 << 10
+	// valuesWindow is how much VALUES data is searched for a subquery before
+	// the statement is decided. The rest streams: see valuesGuard.
+	valuesWindow = 1 << 20
+)
+
+// textReader holds the start of a stream that is a statement, or an INSERT and its data.
+type textReader struct {
+	text  []byte
+	rest  io.Reader
+	ended bool
+}
+
+// readText separates the statement from an INSERT's data. The stream is start, then rest.
+func (r *request) readText(start []byte, rest io.Reader, limit int64) error {
+	reader := textReader{text: start, rest: rest}
+	insert, err := reader.findData(int(limit))
+	if err == nil && insert != nil && strings.EqualFold(insert.Format, "Values") {
+		insert, err = reader.searchValues(insert, int(limit))
+		r.unseenValues = insert != nil && !reader.ended
+	}
+	end := len(reader.text)
+	if insert != nil {
+		end = insert.DataStart
+		r.data = io.MultiReader(bytes.NewReader(reader.text[end:]), rest)
+	}
+	if err == nil && end > int(limit) {
+		return tooLarge(limit)
+	}
+	r.statement.SQL = string(reader.text[:end])
+	return err
+}
+
+// findData reads until it is certain where an INSERT's data begins. It returns
+// nil at the stream's end or past the limit. A short text is looked at after
+// every read, so that a slow upload is not held up; a long one only as it doubles.
+func (t *textReader) findData(limit int) (*sqltext.InsertClause, error) {
+	for {
+		if insert := t.settledInsert(); insert != nil || t.ended || len(t.text) > limit {
+			return insert, nil
+		}
+		goal := 2 * len(t.text)
+		if len(t.text) < shortTextBytes {
+			goal = len(t.text) + 1
+		}
+		if err := t.readTo(min(goal, limit+1)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// searchValues returns nil if the data has a subquery. That is a read, so the
+// data then counts as part of the statement.
+func (t *textReader) searchValues(insert *sqltext.InsertClause, limit int) (*sqltext.InsertClause, error) {
+	if err := t.readTo(insert.DataStart + valuesWindow); err != nil {
+		return nil, err
+	}
+	var values sqltext.Values
+	if _, _ = values.Write(t.text[insert.DataStart:]); values.HasSubquery() {
+		return nil, t.readTo(limit + 1)
+	}
+	return insert, nil
+}
+
+func (t *textReader) readTo(length int) error {
+	for len(t.text) < length && !t.ended {
+		if len(t.text) == cap(t.text) {
+			t.text = slices.Grow(t.text, max(shortTextBytes, min(len(t.text), length-len(t.text))))
+		}
+		n, err := t.rest.Read(t.text[len(t.text):cap(t.text)])
+		t.text, t.ended = t.text[:len(t.text)+n], err == io.EOF
+		if err != nil && !t.ended {
+			return err
+		}
+	}
+	return nil
+}
+
+// settledInsert returns an INSERT whose data begins at a place that no further text can move.
+func (t *textReader) settledInsert() *sqltext.InsertClause {
+	text := sqltext.Scan(string(t.text))
+	if text.Insert == nil || text.Insert.DataStart < 0 {
+		return nil
+	}
+	start := text.Insert.DataStart
+	if t.ended {
+		return text.Insert
+	}
+	if start == len(t.text) && t.text[start-1] != '\n' {
+		return nil // the last word, or the blanks after it, may go on
+	}
+	for _, token := range text.Tokens {
+		if int(token.Start) < start && token.Kind != sqltext.String && t.text[token.Start] == '$' {
+			return nil // may open a heredoc that closes later
+		}
+	}
+	return text.Insert
+}
+
+// valuesGuard fails VALUES data at a subquery, before the server gets it. It
+// would be a read that no policy was applied to.
+type valuesGuard struct {
+	data   io.Reader
+	values sqltext.Values
+}
+
+func (g *valuesGuard) Read(p []byte) (int, error) {
+	n, err := g.data.Read(p)
+	if _, _ = g.values.Write(p[:n]); g.values.HasSubquery() {
+		return 0, lateSubquery()
+	}
+	return n, err
+}
