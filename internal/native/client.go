@@ -1,0 +1,194 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
+	"chproxy-dedup/protocol"
+)
+
+// lingerTimeout is how long a client may go on sending what will not be used.
+const lingerTimeout = 5 * time.Second
+
+// client is one client connection. Only drain and cut may be called from
+// outside its goroutine.
+//
+// The methods that handle a request answer the client themselves. An error from
+// one means that the connection cannot go on.
+type client struct {
+	*Config
+	conn net.Conn
+	in   *protocol.Reader
+	// ctx ends when the client is gone. That closes any upstream connection it holds.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	login  pool.Login
+	format protocol.Format // of the latest query
+	// pinned holds this client's state, which session learns by queries made from
+	// template. All are nil until a statement may have left some.
+	pinned   *lease
+	session  *statement.Session
+	template *protocol.Query
+
+	mu             sync.Mutex // guards the fields below
+	busy, draining bool
+}
+
+func newClient(config *Config, conn net.Conn) *client {
+	c := &client{Config: config, conn: conn, in: protocol.NewReader(conn)}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *client) serve() {
+	defer c.cut()
+	defer c.survivePanic()
+	err := c.handshake()
+	for err == nil {
+		err = c.serveRequest()
+	}
+	if c.pinned != nil {
+		c.pinned.Close()
+	}
+	if last, ok := errors.AsType[*lastWords](err); ok {
+		c.linger(last.packet)
+	}
+	if !errors.Is(err, io.EOF) {
+		c.Log.Debug("native client closed", "address", c.login.Client, "cause", err)
+	}
+}
+
+// survivePanic confines a bug to the client that met it.
+func (c *client) survivePanic() {
+	if cause := recover(); cause != nil {
+		c.Log.Error("panic while serving a native client", "cause", cause, "stack", string(debug.Stack()))
+		c.cut()
+	}
+}
+
+func (c *client) serveRequest() error {
+	code, err := c.in.Next()
+	if err != nil {
+		return err
+	}
+	if !c.setBusy(true) {
+		return net.ErrClosed
+	}
+	if err := c.dispatch(code); err != nil {
+		return err
+	}
+	if !c.setBusy(false) {
+		return net.ErrClosed
+	}
+	return nil
+}
+
+func (c *client) dispatch(code protocol.ClientCode) error {
+	switch code {
+	case protocol.ClientQuery:
+		return c.query()
+	case protocol.ClientPing:
+		return c.ping()
+	case protocol.ClientTablesStatus:
+		return c.tablesStatus()
+	case protocol.ClientCancel: // it crossed the end of its query
+		c.in.SkipCode()
+		return nil
+	case protocol.ClientData: // the rest of an INSERT that has failed
+		_, err := c.in.CopyData(nil, nil, c.format)
+		return c.unreadable(err)
+	}
+	return c.unreadable(fmt.Errorf("a packet with code %d is %w", code, protocol.ErrUnsupported))
+}
+
+// setBusy reports whether the client may go on.
+func (c *client) setBusy(busy bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.busy = busy
+	return !c.draining
+}
+
+// drain closes the connection now if it is idle, and else after its request.
+func (c *client) drain() {
+	c.mu.Lock()
+	c.draining = true
+	busy := c.busy
+	c.mu.Unlock()
+	if !busy {
+		c.cut()
+	}
+}
+
+func (c *client) cut() {
+	c.cancel()
+	c.conn.Close()
+}
+
+func (c *client) write(packet []byte) error {
+	_, err := c.conn.Write(packet)
+	return err
+}
+
+// exceptionFor passes on the server's exceptions, and marks the rest as the proxy's.
+func exceptionFor(cause error) []byte {
+	if exception, ok := errors.AsType[*protocol.Exception](cause); ok {
+		return exception.Append(nil)
+	}
+	code, message := statement.Exception(cause)
+	return (&protocol.Exception{Code: int32(code), Name: "DB::Exception", Message: message}).Append(nil)
+}
+
+// lastWords is an error that ends a connection after packet is sent.
+type lastWords struct {
+	packet []byte
+	cause  error
+}
+
+func (e *lastWords) Error() string { return e.cause.Error() }
+
+// farewell returns an error that tells the client of cause and then closes it.
+func farewell(cause error) error { return &lastWords{exceptionFor(cause), cause} }
+
+// linger reads on after its last packet. Closing with unread data would reset
+// the connection, and a client that is still writing would never see the packet.
+func (c *client) linger(packet []byte) {
+	c.setBusy(false)
+	if c.conn.SetDeadline(time.Now().Add(lingerTimeout)) != nil || c.write(packet) != nil {
+		return
+	}
+	if conn, ok := c.conn.(interface{ CloseWrite() error }); ok {
+		_ = conn.CloseWrite()
+	}
+	_, _ = io.Copy(io.Discard, c.conn)
+}
+
+// unreadable explains to the client why its packet could not be read, unless
+// the cause is the connection itself. It returns nil for nil.
+func (c *client) unreadable(err error) error {
+	var refusal *statement.Refusal
+	switch {
+	case errors.Is(err, protocol.ErrTooLarge):
+		refusal = &statement.Refusal{Code: proto.ErrLimitExceeded, Reason: "size_limit", Remedy: "Send less; for a query, limits.max_query_bytes in the policy raises the limit"}
+	case errors.Is(err, protocol.ErrUnsupported):
+		refusal = &statement.Refusal{Code: proto.ErrUnsupportedMethod, Reason: "unsupported_client"}
+	case errors.Is(err, protocol.ErrMalformed):
+		refusal = &statement.Refusal{Code: proto.ErrUnexpectedPacketFromClient, Reason: "malformed_request"}
+	default:
+		return err
+	}
+	refusal.Cause = err.Error()
+	c.Pipeline.Refuse(statement.Native, refusal)
+	return farewell(refusal)
+}

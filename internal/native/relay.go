@@ -1,0 +1,193 @@
+package native
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/protocol"
+)
+
+var (
+	errBothOpaque = errors.New("both the client's data and the server's reply hold a type whose size cannot be worked out. Turn on compression in the client")
+	errTooEarly   = errors.New("the client sent a request before the reply to its last had ended")
+)
+
+// exchange says how to relay one reply.
+type exchange struct {
+	out io.Writer
+	// finish, if set, is called before out gets the reply's last byte.
+	finish func(pipeline.Result)
+	// backlog, if set, goes to the server before anything more from the client.
+	// The reply is read meanwhile, so it can be of any size.
+	backlog io.WriterTo
+	// start is where the client's stream stands once the backlog is sent.
+	start position
+}
+
+// ending is how a reply ended.
+type ending struct {
+	pipeline.Result
+	exception  *protocol.Exception
+	blocks     int  // Data packets
+	whole      bool // its last packet was seen
+	opaque     bool // it was copied unread until the client's next request
+	cancelled  bool
+	clientSent bool // something from the client was passed on meanwhile
+}
+
+func (e ending) complete() bool { return e.whole && !e.Failed && !e.cancelled }
+
+func (e *ending) add(packet protocol.Reply) {
+	e.RowsRead += packet.RowsRead
+	e.BytesRead += packet.BytesRead
+	e.Deduplicated = e.Deduplicated || packet.Deduplicated
+	e.exception, e.Failed, e.whole = packet.Exception, packet.Exception != nil, packet.Last()
+	if packet.Code == protocol.ServerData {
+		e.blocks++
+	}
+}
+
+// output tells a failure to write from a failure to read.
+type output struct {
+	io.Writer
+	used bool
+	err  error
+}
+
+func (o *output) Write(p []byte) (n int, err error) {
+	o.used = true
+	n, o.err = o.Writer.Write(p)
+	return n, o.err
+}
+
+// relaying is one run of relay.
+type relaying struct {
+	exchange
+	ending
+	up       *lease
+	format   protocol.Format
+	output   output
+	follower *follower
+}
+
+// relay copies the reply to a request that was sent on up, and passes the
+// client's Data and Cancel the other way. It releases up.
+//
+// Its error is for fail. It is a *lostError if the upstream connection failed.
+func (c *client) relay(up *lease, x exchange) (ending, error) {
+	r := &relaying{exchange: x, up: up, format: c.format, output: output{Writer: x.out}}
+	r.follower = c.follow(up, x.backlog, x.start)
+	up.Reader.Forward(&r.output)
+	err := r.copyReply()
+	up.Reader.Forward(nil)
+	if r.output.err != nil {
+		c.cancel()
+	}
+	f := r.follower
+	if err != nil && !r.whole {
+		up.Close() // the follower may be blocked on it
+	}
+	f.stop()
+	if f.err == nil && f.copying.Load() && (err != nil || r.Failed) {
+		f.err = protocol.ErrOpaque // the client may be anywhere in its data
+	}
+	r.cancelled, r.clientSent = f.cancelled, f.cancelled || f.sentData
+	c.release(up, c.fateOf(r, err))
+	return r.ending, r.verdict(err)
+}
+
+func (r *relaying) copyReply() error {
+	for !r.whole {
+		if err := r.up.Reader.Await(); err != nil {
+			return r.lost(err, false)
+		}
+		packet, err := r.up.Reader.ReadReply(r.format)
+		if errors.Is(err, protocol.ErrOpaque) {
+			return r.copyOpaque()
+		}
+		if err != nil {
+			return r.lost(err, true)
+		}
+		r.add(packet)
+		if packet.Code == protocol.ServerData && r.blocks == 1 && r.start == opaqueTables {
+			// A server answers only when it has read all external tables.
+			r.follower = r.follower.resumeAtPacket()
+		}
+	}
+	// Once the client has the last byte, its next Query may come at any moment.
+	if r.follower.copying.Load() {
+		r.follower.stop()
+	}
+	if r.finish != nil {
+		r.finish(r.Result)
+	}
+	return r.up.Reader.Flush()
+}
+
+// copyOpaque copies a reply that cannot be walked. Only the client knows where
+// it ends, and shows that with its next request.
+func (r *relaying) copyOpaque() error {
+	r.opaque = true
+	if !r.follower.forbidCopying() {
+		return r.lost(errBothOpaque, true)
+	}
+	err := r.up.Reader.CopyRest(&r.output)
+	r.follower.stop()
+	if !r.follower.requestWaits && !errors.Is(r.follower.err, io.EOF) {
+		return r.lost(err, true)
+	}
+	if r.finish != nil {
+		r.finish(r.Result)
+	}
+	return nil
+}
+
+func (r *relaying) lost(cause error, midPacket bool) error {
+	err := r.up.lost(cause)
+	err.replied, err.midPacket = r.output.used, midPacket
+	return err
+}
+
+// verdict adds to the reply's error what the follower has found.
+func (r *relaying) verdict(err error) error {
+	f := r.follower
+	lost, wasLost := errors.AsType[*lostError](err)
+	switch {
+	case f.err == nil && (!wasLost || !f.requestWaits):
+		return err
+	case wasLost && lost.midPacket, r.whole, r.opaque: // no place for an exception, or no need
+		return &lastWords{cause: errors.Join(f.err, err)}
+	case f.requestWaits:
+		return farewell(errTooEarly)
+	case errors.Is(f.err, protocol.ErrMalformed), errors.Is(f.err, protocol.ErrTooLarge):
+		return farewell(f.err)
+	}
+	return farewell(err)
+}
+
+// fateOf judges the upstream connection, and brings a client's own back in step.
+func (c *client) fateOf(r *relaying, err error) fate {
+	f := r.follower
+	if err != nil || f.err != nil || f.server.err != nil || r.up.SetDeadline(time.Time{}) != nil {
+		return broken
+	}
+	unread := r.opaque || r.start != atPacket || f.copying.Load()
+	// Data is in order only between an INSERT's one header and its end.
+	expected := !f.sentData || f.ends == 1 && f.ended && r.blocks == 1
+	switch {
+	case r.complete() && !unread && expected:
+		return clean
+	case r.up != c.pinned:
+		return doubtful
+	case unread && !c.inStep(r.up):
+		return broken
+	case r.Failed && f.sentData && !f.ended:
+		// The server discards a failed INSERT's data until its end. The client's is dropped here.
+		if _, err := r.up.Write(protocol.AppendEnd(nil, r.format)); err != nil {
+			return broken
+		}
+	}
+	return doubtful
+}

@@ -1,0 +1,207 @@
+package native
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/gate"
+	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/protocol"
+)
+
+// maxInlineBytes is allowed on top of the query limit for an INSERT whose rows
+// are part of its text. All of it is held in memory.
+const maxInlineBytes = 64 << 20
+
+// request is a Query with the Data packets that every client sends behind it.
+type request struct {
+	query    *protocol.Query // with the decision applied, once there is one
+	stmt     *statement.Statement
+	decision *pipeline.Decision
+	// tables are the scalars, the external tables and the empty block after
+	// them, as they came. If opaque is set, the rest is still with the client.
+	tables    bytes.Buffer
+	hasTables bool
+	opaque    bool
+	finished  bool
+}
+
+// finish reports the outcome. Calls after the first do nothing.
+func (r *request) finish(result pipeline.Result) {
+	if !r.finished {
+		r.finished = true
+		r.decision.Finish(result)
+	}
+}
+
+// send writes query, which is r.query or a changed copy, and what belongs behind it.
+func (r *request) send(up *lease, query *protocol.Query) error {
+	packet := query.Append(make([]byte, 0, len(query.Text)+512))
+	if _, err := up.Write(append(packet, r.tables.Bytes()...)); err != nil {
+		return up.lost(err)
+	}
+	return nil
+}
+
+// query handles a Query packet, up to the end of its reply.
+func (c *client) query() error {
+	limit := c.Pipeline.Policy().Limits.MaxQueryBytes
+	query, err := c.in.ReadQuery(c.format.Revision, uint64(limit)+maxInlineBytes)
+	if err != nil {
+		return c.unreadable(err)
+	}
+	c.format = query.Format
+	req := &request{query: query, stmt: c.statementOf(query)}
+	if cancelled, err := c.readTables(req); err != nil {
+		return c.unreadable(err)
+	} else if cancelled {
+		return c.write([]byte{byte(protocol.ServerEndOfStream)})
+	}
+	if err := gate.Refused(c.conn); err != nil {
+		return farewell(err)
+	}
+	if err := c.decide(req, limit); err != nil {
+		return c.fail(req, err)
+	}
+	defer req.finish(pipeline.Result{Failed: true})
+	if c.session != nil && !req.decision.Retryable {
+		defer c.session.Forget()
+	}
+	switch {
+	case req.decision.Broadcast && !req.opaque:
+		return c.broadcast(req)
+	case req.decision.Text.Kind == sqltext.Insert:
+		return c.insert(req)
+	}
+	_, err = c.forward(req, c.conn)
+	return c.fail(req, err)
+}
+
+// readTables holds the external tables back until all their names are known,
+// since each hides a real table of that name.
+func (c *client) readTables(req *request) (cancelled bool, err error) {
+	for {
+		code, err := c.in.Next()
+		if err != nil {
+			return false, err
+		}
+		if code == protocol.ClientCancel {
+			c.in.SkipCode()
+			return true, nil
+		}
+		block, err := c.in.CopyData(&req.tables, nil, c.format)
+		req.opaque = errors.Is(err, protocol.ErrOpaque)
+		if block.End || err != nil && !req.opaque {
+			return false, err
+		}
+		req.hasTables = true
+		// The server names a table that has none.
+		if name := cmp.Or(block.Table, "_data"); code == protocol.ClientData && !slices.Contains(req.stmt.ExternalTables, name) {
+			req.stmt.ExternalTables = append(req.stmt.ExternalTables, name)
+		}
+		if req.opaque {
+			return false, nil
+		}
+	}
+}
+
+func (c *client) statementOf(query *protocol.Query) *statement.Statement {
+	hello := c.login.Hello
+	stmt := &statement.Statement{
+		Protocol:   statement.Native,
+		SQL:        query.Text,
+		Login:      statement.Login{User: cmp.Or(hello.User, "default"), Password: hello.Password, QuotaKey: c.login.QuotaKey, Address: c.login.Client},
+		Database:   hello.Database,
+		ClientName: cmp.Or(query.ClientName, hello.ClientName),
+		QueryID:    query.ID,
+		Session:    c.session,
+	}
+	for _, setting := range query.Settings {
+		stmt.Settings = append(stmt.Settings, statement.Setting{Name: setting.Name, Value: plainValue(setting)})
+	}
+	if len(query.Parameters) > 0 {
+		stmt.Params = make(map[string]string, len(query.Parameters))
+	}
+	for _, param := range query.Parameters {
+		stmt.Params[param.Name] = plainValue(param)
+	}
+	return stmt
+}
+
+// plainValue takes the quotes off a value that travels as a string literal.
+func plainValue(setting protocol.Setting) string {
+	if setting.Flags&protocol.SettingCustom == 0 || !strings.HasPrefix(setting.Value, "'") {
+		return setting.Value
+	}
+	return sqltext.Scan(setting.Value).Value(0)
+}
+
+// decide asks the pipeline, and splices its answer into the query.
+func (c *client) decide(req *request, limit int64) error {
+	if oversized(req.query.Text, limit) {
+		refusal := &statement.Refusal{
+			Code:   proto.ErrLimitExceeded,
+			Reason: "size_limit",
+			Cause:  fmt.Sprintf("the query has %d bytes, and the limit is %d", len(req.query.Text), limit),
+			Remedy: "Shorten it, or raise limits.max_query_bytes in the policy",
+		}
+		c.Pipeline.Refuse(statement.Native, refusal)
+		return refusal
+	}
+	decision, err := c.Pipeline.Decide(c.ctx, req.stmt)
+	if err != nil {
+		return err
+	}
+	req.decision = decision
+	if req.opaque && decision.SQL != req.query.Text {
+		return &statement.Refusal{
+			Cause:  "an uncompressed external table holds a type whose size cannot be worked out, so the tables after it are unknown and the read cannot be made exact",
+			Remedy: "Turn on compression in the client",
+		}
+	}
+	req.query.Text = decision.SQL
+	for _, setting := range decision.Settings {
+		req.query.Set(setting.Name, setting.Value)
+	}
+	return nil
+}
+
+// oversized leaves an INSERT's inline rows out of the count.
+func oversized(sql string, limit int64) bool {
+	if int64(len(sql)) <= limit {
+		return false
+	}
+	insert := sqltext.Scan(sql[:limit+1]).Insert
+	return insert == nil || insert.DataStart < 0 || int64(insert.DataStart) > limit
+}
+
+// fail ends a request with an exception for cause, if there is a cause and a
+// place for one. It returns an error if the client's connection cannot go on.
+func (c *client) fail(req *request, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	if req.decision != nil {
+		req.finish(pipeline.Result{Failed: true})
+	}
+	lost, wasLost := errors.AsType[*lostError](cause)
+	_, final := errors.AsType[*lastWords](cause)
+	if wasLost && c.ctx.Err() == nil {
+		c.Log.Warn("lost an upstream connection", "upstream", lost.upstream, "cause", lost.cause)
+	}
+	switch {
+	case final || c.ctx.Err() != nil || wasLost && lost.midPacket:
+		return cause
+	case req.opaque || errors.Is(cause, errStateLost) || wasLost && c.pinned != nil:
+		return farewell(cause)
+	}
+	return c.write(exceptionFor(cause))
+}
