@@ -12,8 +12,10 @@ import (
 	"chproxy-dedup/internal/gate"
 	"chproxy-dedup/internal/httpproxy"
 	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/native"
 	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/pool"
 )
 
 type sockets struct {
@@ -59,13 +61,18 @@ type service interface {
 
 func (s *Server) serve(ctx context.Context) error {
 	defer s.sockets.close()
+	connections := pool.New(func() pool.Limits { return pool.Limits(s.policy().Pool) })
+	defer connections.Close()
 	entrance := gate.New(s.gateRules, s.metrics)
 	services := map[net.Listener]service{
-		entrance.Guard(s.sockets.native, statement.Native): &http.Server{},
-		entrance.Guard(s.sockets.http, statement.HTTP):     httpproxy.New(httpproxy.Config{Pipeline: s.pipeline, Cluster: s.cluster, Metrics: s.metrics, Log: s.log}),
+		entrance.Guard(s.sockets.native, statement.Native): native.New(native.Config{
+			Pipeline: s.pipeline, Cluster: s.cluster, Pool: connections, Answers: s.answers, Metrics: s.metrics, Log: s.log,
+		}),
+		entrance.Guard(s.sockets.http, statement.HTTP): httpproxy.New(httpproxy.Config{Pipeline: s.pipeline, Cluster: s.cluster, Metrics: s.metrics, Log: s.log}),
 	}
 	s.metrics.Watch(func() metrics.State {
 		state := metrics.State{Upstreams: s.cluster.Upstreams()}
+		state.PoolIdle, state.PoolBusy = connections.Size()
 		state.CacheBytes, state.CacheAnswers = s.answers.Size()
 		return state
 	})
