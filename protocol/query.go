@@ -161,6 +161,13 @@ func (q *Query) Aside(text string) *Query {
 	}
 }
 
+// Shape names all that a reply's bytes depend on besides the login, the text,
+// the settings and the parameters.
+func (q *Query) Shape() string {
+	kind := q.clientInfo[:min(1, len(q.clientInfo))]
+	return fmt.Sprintf("revision %d, compressed %t, stage %d, kind %d", q.Revision, q.Compressed, q.stage, kind)
+}
+
 // Append appends the packet to dst.
 func (q *Query) Append(dst []byte) []byte {
 	dst = wire.AppendString(append(dst, byte(ClientQuery)), q.ID)
