@@ -5,6 +5,7 @@ package answers
 import (
 	"context"
 	"math"
+	"net/http"
 	"sync"
 	"time"
 
@@ -14,11 +15,12 @@ import (
 	"chproxy-dedup/policy"
 )
 
-// entryOverhead is charged for each answer's key and bookkeeping.
-const entryOverhead = 256
+// entryOverhead is charged for each answer's key, header and bookkeeping.
+const entryOverhead = 1024
 
 // Answer is a complete reply. It is immutable.
 type Answer struct {
+	Header  http.Header // nil on the native protocol
 	Reply   []byte
 	Started time.Time // when its query was sent
 }

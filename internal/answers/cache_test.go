@@ -17,7 +17,7 @@ import (
 
 const window = 30 * time.Second
 
-var limits = policy.Cache{MaxBytes: 4096, MaxAnswerBytes: 1000}
+var limits = policy.Cache{MaxBytes: 6000, MaxAnswerBytes: 1000}
 
 // lead looks up a key that must miss, and starts its recording.
 func lead(t *testing.T, c *Cache, key Key, client io.Writer) *Recording {

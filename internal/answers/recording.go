@@ -2,6 +2,7 @@ package answers
 
 import (
 	"io"
+	"net/http"
 	"sync"
 	"time"
 )
@@ -10,6 +11,9 @@ import (
 // reply fits, a slow client does not hold up the readers who wait for it.
 // One goroutine calls Start, Write and Finish, in that order.
 type Recording struct {
+	// Header is stored with the reply. Set it before Finish.
+	Header http.Header
+
 	cache   *Cache
 	key     Key
 	started time.Time
@@ -51,7 +55,7 @@ func (r *Recording) Write(part []byte) (int, error) {
 
 func (r *Recording) keep(part []byte) bool {
 	reply := r.reply
-	if needed := int64(len(reply) + len(part)); needed > int64(cap(reply)) {
+	if needed := int64(len(reply) + len(part)); needed > int64(cap(reply)) || r.reserved == 0 {
 		room := min(max(needed, 2*int64(cap(reply))), r.limit)
 		if needed > room || !r.cache.reserve(r.reserved, room+entryOverhead) {
 			return false
@@ -92,8 +96,8 @@ func (r *Recording) deliver() {
 func (r *Recording) Finish(complete bool) error {
 	switch {
 	case r.ended:
-	case complete && r.reply != nil:
-		r.end(&Answer{Reply: r.reply, Started: r.started})
+	case complete && r.keep(nil):
+		r.end(&Answer{Header: r.Header, Reply: r.reply, Started: r.started})
 	default:
 		r.end(nil)
 	}

@@ -65,6 +65,8 @@ func (x *exchange) serveStatement(stmt *statement.Statement) error {
 		result, err = x.insert(decision)
 	case decision.Broadcast:
 		result, err = x.broadcast(decision)
+	case decision.Window > 0:
+		result, err = x.runCached(decision)
 	default:
 		result, err = x.run(x.client, decision)
 	}

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
 	"chproxy-dedup/pool"
@@ -32,6 +33,7 @@ const (
 type Config struct {
 	Pipeline *pipeline.Pipeline
 	Cluster  *pool.Cluster
+	Answers  *answers.Cache
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 }
