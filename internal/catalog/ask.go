@@ -11,6 +11,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
 )
 
 // lookupTimeout is each server's time for a query of the catalog's own.
@@ -21,6 +22,8 @@ type Query struct {
 	SQL      string
 	Database string              // empty for the user's default
 	Settings []statement.Setting // one that the user may not set is an error
+	// Upstream is the server to ask. With nil, any that answers will do.
+	Upstream *pool.Upstream
 }
 
 // Ask runs a statement that is safe to repeat, and returns its rows as text.
@@ -32,7 +35,7 @@ func (v *View) Ask(ctx context.Context, query Query) ([][]string, error) {
 		settings[i] = ch.Setting{Key: setting.Name, Value: setting.Value, Important: true}
 	}
 	var rows [][]string
-	err := v.catalog.connections.use(ctx, v, query.Database, func(client *ch.Client) error {
+	err := v.catalog.connections.use(ctx, destination{v, query.Database, query.Upstream}, func(client *ch.Client) error {
 		rows = nil
 		var columns proto.Results
 		return client.Do(ctx, ch.Query{
@@ -90,11 +93,18 @@ const unlimited = ` SETTINGS max_rows_to_read = 0, max_bytes_to_read = 0, max_re
 
 var errCutShort = errors.New("this user's settings profile may have cut the server's answer short: set its overflow modes to 'throw'")
 
+func hitLimit(err error) bool {
+	return errors.Is(err, errCutShort) || ch.IsErr(err, proto.ErrTooManyRows, proto.ErrTooManyBytes, proto.ErrTooManyRowsOrBytes, proto.ErrTooManyColumns)
+}
+
+// Forbidden reports that a lookup failed on the login's grants or profile, and so will fail again.
+func Forbidden(err error) bool { return hitLimit(err) || ch.IsErr(err, proto.ErrAccessDenied) }
+
 // list returns every row of a SELECT whose one column is an array called fields.
 func (v *View) list(ctx context.Context, sql string) ([][]string, error) {
 	sql = fmt.Sprintf(oneRow, sql)
 	rows, err := v.listOnce(ctx, sql)
-	if errors.Is(err, errCutShort) || ch.IsErr(err, proto.ErrTooManyRows, proto.ErrTooManyBytes, proto.ErrTooManyRowsOrBytes, proto.ErrTooManyColumns) {
+	if hitLimit(err) {
 		if rows, again := v.listOnce(ctx, sql+unlimited); again == nil {
 			return rows, nil
 		}
@@ -108,7 +118,7 @@ func (v *View) list(ctx context.Context, sql string) ([][]string, error) {
 func (v *View) listOnce(ctx context.Context, sql string) ([][]string, error) {
 	var answer [][]string
 	var elapsed time.Duration
-	err := v.catalog.connections.use(ctx, v, "", func(client *ch.Client) error {
+	err := v.catalog.connections.use(ctx, destination{view: v}, func(client *ch.Client) error {
 		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 		defer cancel()
 		began := time.Now()

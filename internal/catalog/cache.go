@@ -21,6 +21,8 @@ const (
 	topicFunctions
 	topicServer
 	topicWindows
+	topicCluster
+	topicReplicas
 )
 
 type entryKey struct {

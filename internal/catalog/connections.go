@@ -53,19 +53,21 @@ func newConnections(cluster *pool.Cluster) *connections {
 	return &connections{cluster: cluster, busy: make(chan struct{}, maxBusy)}
 }
 
-// use calls run on one upstream after another until a server answers, be it
-// with an exception. So run must be safe to repeat.
-func (p *connections) use(ctx context.Context, view *View, database string, run func(*ch.Client) error) error {
+// use calls run until a server answers, be it with an exception, so run must
+// be safe to repeat. Without an upstream in to, it tries one after another.
+func (p *connections) use(ctx context.Context, to destination, run func(*ch.Client) error) error {
 	select {
 	case p.busy <- struct{}{}:
 		defer func() { <-p.busy }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	if to.upstream != nil {
+		return p.useOne(ctx, to, run)
+	}
 	err := errors.New("no upstream is configured")
-	for _, upstream := range p.cluster.ForRead() {
-		err = p.useOne(ctx, destination{view, database, upstream}, run)
-		if isFinal(ctx, err) {
+	for _, to.upstream = range p.cluster.ForRead() {
+		if err = p.useOne(ctx, to, run); isFinal(ctx, err) {
 			break
 		}
 	}

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"time"
 
+	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/internal/statement"
 )
@@ -23,9 +24,12 @@ type Decision struct {
 	MayNeedExact bool
 	// Window is how old an answer from the cache may be. Zero rules the cache out.
 	Window time.Duration
+	// Insert is set for an INSERT that is to be spooled and given a token.
+	Insert *insert.Plan
 
 	pipeline *Pipeline
 	stmt     *statement.Statement
+	insert   *insert.Plan // of any INSERT
 	began    time.Time
 	dryRun   bool
 	refusal  error // in a dry run, the one that was not sent
@@ -45,6 +49,9 @@ func (d *Decision) Finish(result Result) {
 	// A failed statement may have done part of its work.
 	if d.Text.Kind.ChangesSchema() {
 		d.pipeline.Invalidate()
+	}
+	if d.insert != nil {
+		d.insert.Finish(result.Deduplicated)
 	}
 	d.account(result)
 }

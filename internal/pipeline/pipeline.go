@@ -14,6 +14,7 @@ import (
 	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/catalog"
 	"chproxy-dedup/internal/claims"
+	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/internal/statement"
@@ -25,6 +26,7 @@ type Config struct {
 	Policy  func() *policy.Policy // the current one
 	Catalog *catalog.Catalog
 	Answers *answers.Cache
+	Inserts *insert.Planner
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
 }
@@ -92,5 +94,20 @@ func (p *Pipeline) plan(ctx context.Context, current *policy.Policy, d *Decision
 			Remedy: "Flatten it, or raise limits.max_nesting in the policy",
 		}
 	}
+	if text.Kind == sqltext.Insert {
+		return p.planInsert(ctx, current, d)
+	}
 	return ctx.Err()
+}
+
+func (p *Pipeline) planInsert(ctx context.Context, current *policy.Policy, d *Decision) error {
+	plan, err := p.config.Inserts.Plan(ctx, d.stmt, d.Text, current)
+	if err != nil {
+		return err
+	}
+	d.insert, d.Settings = plan, append(d.Settings, plan.Settings...)
+	if plan.WantsToken {
+		d.Insert = plan
+	}
+	return nil
 }

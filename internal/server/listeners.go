@@ -74,6 +74,8 @@ func (s *Server) serve(ctx context.Context) error {
 		state := metrics.State{Upstreams: s.cluster.Upstreams()}
 		state.PoolIdle, state.PoolBusy = connections.Size()
 		state.CacheBytes, state.CacheAnswers = s.answers.Size()
+		state.SpoolMemory, state.SpoolDisk = s.spools.Usage()
+		state.SpoolBudget = s.policy().Spool.MaxTotalBytes
 		return state
 	})
 	adminServer := &http.Server{

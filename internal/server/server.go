@@ -11,8 +11,10 @@ import (
 	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/catalog"
 	"chproxy-dedup/internal/gate"
+	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
@@ -33,6 +35,7 @@ type Server struct {
 	cluster  *pool.Cluster
 	catalog  *catalog.Catalog
 	answers  *answers.Cache
+	spools   spool.Store
 	pipeline *pipeline.Pipeline
 	sockets  sockets
 	draining atomic.Bool
@@ -64,7 +67,10 @@ func Listen(options Options) (*Server, error) {
 	s.cluster = pool.NewCluster(first.servers, s.log)
 	s.catalog = catalog.New(s.cluster, first.policy.Catalog)
 	s.answers = answers.New(first.policy.Cache, s.metrics)
-	s.pipeline = pipeline.New(pipeline.Config{Policy: s.policy, Catalog: s.catalog, Answers: s.answers, Metrics: s.metrics, Log: s.log})
+	s.pipeline = pipeline.New(pipeline.Config{
+		Policy: s.policy, Catalog: s.catalog, Answers: s.answers, Metrics: s.metrics, Log: s.log,
+		Inserts: insert.NewPlanner(s.catalog, &s.spools, s.metrics, s.log),
+	})
 	s.announce(first.policy)
 	return s, nil
 }

@@ -1,0 +1,205 @@
+package insert
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+	"github.com/google/uuid"
+
+	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
+)
+
+const (
+	maxReplays = 4
+	// replayPatience is how long a server may take to come back or to finish the lost attempt.
+	replayPatience = 15 * time.Second
+	firstPause     = 10 * time.Millisecond
+	longestPause   = 500 * time.Millisecond
+)
+
+// ErrNotSent is wrapped by the error of an attempt that cannot have stored anything.
+var ErrNotSent = errors.New("the insert was not sent")
+
+// Attempt is one sending of a sealed insert.
+type Attempt struct {
+	Upstream *pool.Upstream
+	// QueryID is the client's, or else one that all attempts share, so that
+	// the server refuses a replay while an earlier attempt runs.
+	QueryID string
+	Replay  bool
+}
+
+// Route says where an insert can go.
+type Route struct {
+	Cluster *pool.Cluster
+	// Session is the server that holds the client's state, if there is any.
+	Session *pool.Upstream
+	// Bound tells that the state ends with the connection, and so rules out a replay.
+	Bound bool
+	// Send makes an attempt, and returns nil once the server has acknowledged
+	// it. The server's refusal is a *ch.Exception, and the proxy's a
+	// *statement.Refusal. Any other error, but for ErrNotSent, is a lost reply.
+	Send func(context.Context, Attempt) error
+}
+
+// Deliver sends a sealed insert to the server that its token picks, or to the
+// next while none has been sent any data. It returns the error of the only
+// attempt that counts, or else a refusal which says that the outcome is unknown.
+func (p *Plan) Deliver(ctx context.Context, route Route) error {
+	upstreams := []*pool.Upstream{route.Session}
+	if route.Session == nil {
+		upstreams = route.Cluster.ForKey(p.token)
+	}
+	attempt := Attempt{QueryID: cmp.Or(p.stmt.QueryID, uuid.NewString())}
+	began := time.Now()
+	var err error
+	for _, attempt.Upstream = range upstreams {
+		if err = route.Send(ctx, attempt); !errors.Is(err, ErrNotSent) {
+			break
+		}
+	}
+	if !isInDoubt(err) || ctx.Err() != nil {
+		return err
+	}
+	obstacle := p.replayObstacle(route)
+	if obstacle == nil {
+		if obstacle = p.replay(ctx, route, attempt, began); obstacle == nil {
+			return nil
+		}
+	} else if ch.IsException(err) {
+		return err
+	}
+	p.planner.metrics.InsertsUnknown.WithLabelValues(p.Table).Inc()
+	return p.unknownOutcome(err, obstacle)
+}
+
+// isInDoubt reports whether an attempt left it open if the rows are stored.
+func isInDoubt(err error) bool {
+	if _, refused := errors.AsType[*statement.Refusal](err); refused || err == nil || errors.Is(err, ErrNotSent) {
+		return false
+	}
+	return !ch.IsException(err) || ch.IsErr(err, proto.ErrUnknownStatusOfInsert)
+}
+
+// isTransient reports whether a replay was turned away by something that passes.
+func isTransient(err error) bool {
+	return errors.Is(err, ErrNotSent) || ch.IsErr(err,
+		proto.ErrQueryWithSameIDIsAlreadyRunning, proto.ErrSessionIsLocked, proto.ErrUnsatisfiedQuorumForPreviousWrite, proto.ErrTableIsReadOnly)
+}
+
+func (p *Plan) replayObstacle(route Route) error {
+	// A token made for this request is as good as any for the proxy's own replay.
+	harmful := slices.IndexFunc(p.hazards, func(h Hazard) bool { return h.Reason != omittedDefault })
+	switch {
+	case harmful >= 0:
+		return fmt.Errorf("it is unprotected (%s)", p.hazards[harmful].Reason)
+	case p.token == "":
+		return errors.New("it has no token")
+	case route.Bound:
+		return errors.New("its settings and other state were lost with the connection")
+	case p.graph.distributed:
+		return errors.New("the proxy cannot check the windows of other shards")
+	}
+	return nil
+}
+
+// replay stays on one server: the proxy cannot tell that another is its replica.
+func (p *Plan) replay(ctx context.Context, route Route, attempt Attempt, began time.Time) error {
+	attempt.Replay = true
+	deadline, pause := time.Now().Add(replayPatience), firstPause
+	for replays := 0; ; pause = min(2*pause, longestPause) {
+		err := p.checkWindows(ctx, attempt, began, deadline)
+		if err == nil {
+			if err = route.Send(ctx, attempt); !errors.Is(err, ErrNotSent) {
+				p.planner.metrics.InsertReplays.WithLabelValues(p.Table).Inc()
+			}
+		}
+		switch {
+		case isInDoubt(err) && replays < maxReplays-1:
+			replays++
+			deadline = time.Now().Add(replayPatience)
+		case !isTransient(err) || time.Now().After(deadline):
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// newerBlocksQuery counts the block numbers that a table has used in the last
+// seconds, or more. A replicated table has a counter for each partition, from 0.
+const newerBlocksQuery = `SELECT toInt64(ifNull(sum(newer), 0)) FROM (
+ SELECT max(max_block_number) - max(if(modification_time < now() - %[3]d, max_block_number, -%[4]d)) AS newer
+ FROM system.parts WHERE database = %[1]s AND table = %[2]s GROUP BY if(%[4]d, partition_id, ''))`
+
+// checkWindows returns nil once the lost attempt has ended, if every table still remembers it.
+func (p *Plan) checkWindows(ctx context.Context, attempt Attempt, began, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline.Add(longestPause))
+	defer cancel()
+	running, err := p.count(ctx, attempt.Upstream, "SELECT count() FROM system.processes WHERE query_id = "+sqltext.QuoteString(attempt.QueryID))
+	if err != nil {
+		return err
+	}
+	if running > 0 {
+		return fmt.Errorf("%w: the server is still running the last attempt", ErrNotSent)
+	}
+	for _, store := range p.graph.Stores {
+		age, replicated := time.Since(began), 0
+		if store.Table.Replicated {
+			replicated = 1
+		}
+		newer, err := p.count(ctx, attempt.Upstream, fmt.Sprintf(newerBlocksQuery,
+			sqltext.QuoteString(store.Table.Database), sqltext.QuoteString(store.Table.Name), int(age.Seconds())+2, replicated))
+		if err != nil {
+			return err
+		}
+		// Half of the window is left for what others insert during the replay.
+		if 2*newer > store.Window.Blocks || store.Window.Age > 0 && 2*age > store.Window.Age {
+			return &statement.Refusal{Cause: "a deduplication window may have moved past it"}
+		}
+	}
+	return nil
+}
+
+func (p *Plan) count(ctx context.Context, upstream *pool.Upstream, sql string) (int, error) {
+	rows, err := p.view.Ask(ctx, catalog.Query{SQL: sql, Upstream: upstream})
+	if err != nil && !catalog.Forbidden(err) {
+		return 0, fmt.Errorf("%w: %s", ErrNotSent, describe(err))
+	}
+	if len(rows) != 1 {
+		return 0, &statement.Refusal{Cause: "the proxy may not read system.processes and system.parts, which show whether that is safe"}
+	}
+	return strconv.Atoi(rows[0][0])
+}
+
+func (p *Plan) unknownOutcome(lost, obstacle error) error {
+	remedy := "Check the table before sending it again"
+	if strings.HasPrefix(p.token, contentTokenPrefix) && len(p.hazards) == 0 {
+		remedy = "Send the same insert again: within the table's deduplication window it is stored once"
+	}
+	return &statement.Refusal{
+		Code: proto.ErrUnknownStatusOfInsert, Table: p.name.String(), Remedy: remedy,
+		Cause: fmt.Sprintf("the outcome of the insert is unknown (%s), and a replay cannot settle it: %s", describe(lost), describe(obstacle)),
+	}
+}
+
+func describe(err error) string {
+	if refusal, ok := errors.AsType[*statement.Refusal](err); ok {
+		return refusal.Cause
+	}
+	return err.Error()
+}

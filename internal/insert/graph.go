@@ -1,0 +1,197 @@
+package insert
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"chproxy-dedup/internal/catalog"
+)
+
+// Graph is all that an insert into one table reaches.
+type Graph struct {
+	// Stores are the MergeTree tables in which rows land, directly or through views and shards.
+	Stores  []Store
+	Hazards []Hazard
+
+	tables []*catalog.Table // each one visited; the first is the one that the insert names
+	// beneath is the table that stands behind a Distributed table or a view, if the insert names one.
+	beneath            *catalog.Table
+	distributed, views bool
+	// computes tells that the named table fills in a column that is not steady.
+	computes bool
+}
+
+// Store is a table that can remember tokens.
+type Store struct {
+	Table  *catalog.Table
+	Window catalog.Window
+}
+
+// Survey follows an insert that leaves every default to the server.
+func Survey(ctx context.Context, view *catalog.View, table *catalog.Table) (*Graph, error) {
+	return survey(ctx, view, table, time.Time{}, suppliesNothing)
+}
+
+func suppliesNothing(string) bool { return false }
+
+// survey uses only what the catalog has read after since.
+func survey(ctx context.Context, view *catalog.View, table *catalog.Table, since time.Time, supplied func(string) bool) (*Graph, error) {
+	w := walk{Graph: new(Graph), view: view, since: since, seen: map[string]bool{}}
+	return w.Graph, w.visit(ctx, table, rows{supplied: supplied})
+}
+
+type walk struct {
+	*Graph
+	view  *catalog.View
+	since time.Time
+	seen  map[string]bool
+}
+
+// rows is what arrives at a table.
+type rows struct {
+	supplied func(column string) bool
+	volatile volatileColumns
+	fromView bool
+	// replicasPerShard is 0 unless the rows were split over several shards.
+	replicasPerShard int
+}
+
+// plainEngines store or send rows without passing the token on to another insert.
+var plainEngines = []string{
+	"Memory", "Log", "TinyLog", "StripeLog", "Buffer", "Set", "Join", "File", "URL", "S3", "EmbeddedRocksDB", "KeeperMap",
+	"Kafka", "RabbitMQ", "NATS", "MySQL", "PostgreSQL", "SQLite", "Redis",
+}
+
+// follow looks up a table to which another passes its rows.
+func (w *walk) follow(ctx context.Context, name catalog.Name, from *catalog.Table, visit func(*catalog.Table) error) error {
+	var table *catalog.Table
+	if name.Database != "" {
+		var err error
+		if table, err = w.view.TableSince(ctx, name, w.since); err != nil {
+			return err
+		}
+	}
+	if table == nil || table.CreateQuery == "" {
+		w.add(Hazard{
+			Reason: Hidden, Table: from.ID(), Unsafe: true,
+			Cause:  fmt.Sprintf("its rows go on to %s, whose definition the proxy cannot see", name),
+			Remedy: "Give the policy a `catalog` account with SHOW TABLES and SHOW COLUMNS on it",
+		})
+		return nil
+	}
+	return visit(table)
+}
+
+func (w *walk) add(hazard Hazard) {
+	if !slices.Contains(w.Hazards, hazard) {
+		w.Hazards = append(w.Hazards, hazard)
+	}
+}
+
+func (w *walk) visit(ctx context.Context, table *catalog.Table, in rows) error {
+	volatile := volatileColumns{}
+	maps.Copy(volatile, in.volatile)
+	if err := volatile.addDefaults(ctx, w.view, table, in.supplied); err != nil {
+		return err
+	}
+	in.volatile = volatile
+	// Views may form a ring, and several may lead to one table.
+	key := fmt.Sprint(table.ID().SQL(), volatile, in.fromView)
+	if w.seen[key] {
+		return nil
+	}
+	w.seen[key] = true
+	if len(w.tables) == 0 {
+		w.computes = len(volatile) > 0
+	} else if !in.fromView {
+		w.beneath = table
+	}
+	w.tables = append(w.tables, table)
+
+	if err := w.enter(ctx, table, in); err != nil {
+		return err
+	}
+	for _, name := range table.Dependents {
+		err := w.follow(ctx, name, table, func(view *catalog.Table) error { return w.visitView(ctx, view, in) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// enter does what the table's engine does with the rows.
+func (w *walk) enter(ctx context.Context, table *catalog.Table, in rows) error {
+	switch {
+	case strings.HasSuffix(table.Family, "MergeTree"):
+		return w.enterStore(ctx, table, in)
+	case table.Engine == "Distributed":
+		return w.enterShards(ctx, table, in)
+	case table.Engine == "MaterializedView":
+		return w.enterTarget(ctx, table, in)
+	case table.Engine == "Null":
+	case slices.Contains(plainEngines, table.Engine):
+		w.add(Hazard{Reason: Engine, Table: table.ID(), Cause: "the " + table.Engine + " engine ignores tokens"})
+	default:
+		w.add(Hazard{Reason: Engine, Table: table.ID(), Unsafe: true, Cause: "a token is not known to be safe with the " + table.Engine + " engine"})
+	}
+	return nil
+}
+
+// enterTarget hands the table's columns on to the one behind it.
+func (w *walk) enterTarget(ctx context.Context, table *catalog.Table, in rows) error {
+	in.supplied = func(name string) bool {
+		return slices.ContainsFunc(table.Columns, func(column catalog.Column) bool { return column.Name == name })
+	}
+	return w.follow(ctx, table.Target, table, func(target *catalog.Table) error { return w.visit(ctx, target, in) })
+}
+
+func (w *walk) visitView(ctx context.Context, view *catalog.Table, in rows) error {
+	w.views, in.fromView = true, true
+	in.volatile = maps.Clone(in.volatile)
+	in.volatile.addAliases(view.AsSelect)
+	return w.visit(ctx, view, in)
+}
+
+func (w *walk) enterStore(ctx context.Context, table *catalog.Table, in rows) error {
+	window, err := w.view.Window(ctx, table)
+	if err != nil {
+		return err
+	}
+	if store := (Store{table, window}); !slices.Contains(w.Stores, store) {
+		w.Stores = append(w.Stores, store)
+	}
+	if window.Blocks == 0 {
+		w.add(missingWindow(table.ID(), window, in.fromView))
+	}
+	if moves := in.volatile.in(table.PartitionKey); moves != steady {
+		// After a partial commit, rows that move into a stored partition would be dropped.
+		w.add(Hazard{
+			Reason: InsertTimePartition, Table: table.ID(), Unsafe: moves == random,
+			Cause:  "its partition key " + table.PartitionKey + " is computed on insert, so a retry can land in another partition",
+			Remedy: "Send the key's columns with the data",
+		})
+	}
+	if table.Replicated && in.replicasPerShard > 0 {
+		return w.checkReplicas(ctx, table, in.replicasPerShard)
+	}
+	return nil
+}
+
+func missingWindow(table catalog.Name, window catalog.Window, fromView bool) Hazard {
+	hazard := Hazard{
+		Reason: NoWindow, Table: table, Cause: "its deduplication window is 0",
+		Remedy: fmt.Sprintf("ALTER TABLE %s MODIFY SETTING %s = 1000", table.SQL(), window.Setting),
+	}
+	if fromView {
+		hazard.Reason = ViewWithoutWindow
+	}
+	if window.Assumed {
+		hazard.Cause = "it sets no deduplication window, and the proxy may not read the server's default"
+	}
+	return hazard
+}

@@ -1,0 +1,45 @@
+package insert
+
+import "chproxy-dedup/internal/catalog"
+
+// Reason is why a retry may be stored twice. It is a metric label.
+type Reason string
+
+// The reasons that lie in the tables.
+const (
+	NoWindow            Reason = "no_window"
+	ViewWithoutWindow   Reason = "view_no_window"
+	Engine              Reason = "engine"
+	InsertTimePartition Reason = "insert_time_partition"
+	RandomSharding      Reason = "random_sharding"
+	SharedShards        Reason = "shared_shards"
+	ViewToDistributed   Reason = "view_to_distributed"
+	Hidden              Reason = "hidden"
+)
+
+// The reasons that lie in the request or the server's version.
+const (
+	fromSelect        Reason = "select"
+	tableFunction     Reason = "table_function"
+	notConstant       Reason = "not_constant"
+	omittedDefault    Reason = "omitted_default"
+	clientSettings    Reason = "settings"
+	viewDeduplication Reason = "view_deduplication"
+	asyncInsert       Reason = "async_insert"
+	opaqueUpload      Reason = "opaque_upload"
+	spoolLimit        Reason = "spool_limit"
+	spoolBudget       Reason = "spool_budget"
+	spoolDisk         Reason = "spool_disk"
+)
+
+// Hazard is one way in which a token falls short.
+type Hazard struct {
+	Reason Reason
+	Table  catalog.Name // the one to blame, if any
+	Cause  string
+	Remedy string // may be empty
+	// Unsafe tells that a token could lose rows, so that none is sent.
+	Unsafe bool
+}
+
+func isUnsafe(h Hazard) bool { return h.Unsafe }

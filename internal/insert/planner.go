@@ -1,0 +1,168 @@
+// Package insert decides how an INSERT is protected against its own retry.
+//
+// A token makes ClickHouse ignore the data, so the package follows one rule:
+// when unsure, risk a duplicate rather than a loss. A listener asks for a
+// [Plan], spools the data while showing it to the plan, seals the plan to get
+// the token, and sends through [Plan.Deliver], which knows when to send again.
+package insert
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/ClickHouse/ch-go"
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/spool"
+	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/policy"
+)
+
+// maxLogged is how many hazards are remembered as logged.
+const maxLogged = 16384
+
+// Planner is safe for concurrent use.
+type Planner struct {
+	catalog *catalog.Catalog
+	spools  *spool.Store
+	metrics *metrics.Metrics
+	log     *slog.Logger
+	logged  *lru.Cache[loggedHazard, struct{}]
+}
+
+// NewPlanner returns a planner, which needs no closing.
+func NewPlanner(c *catalog.Catalog, spools *spool.Store, m *metrics.Metrics, log *slog.Logger) *Planner {
+	logged, _ := lru.New[loggedHazard, struct{}](maxLogged) // fails only for a size below one
+	return &Planner{catalog: c, spools: spools, metrics: m, log: log, logged: logged}
+}
+
+// Plan decides about a statement of kind Insert. It fails if the catalog is
+// out of reach, since an attempt without a token would not match its retry.
+func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sqltext.Text, current *policy.Policy) (*Plan, error) {
+	plan := &Plan{planner: p, stmt: stmt, clause: text.Insert, limits: current.Spool, origin: noToken}
+	if plan.clause.Function != "" {
+		plan.hazards = []Hazard{{Reason: tableFunction, Cause: "an insert into a table function gets no token"}}
+		return plan, nil
+	}
+	err := plan.decide(ctx, text, current)
+	if catalog.Forbidden(err) {
+		return plan, plan.withoutCatalog(err, current)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan, nil
+}
+
+// withoutCatalog lets the insert go as it came, unless the policy wants a quorum for it.
+func (p *Plan) withoutCatalog(cause error, current *policy.Policy) error {
+	if p.Settings == nil && current.Insert(p.name.Database, p.name.Table).Quorum != "" {
+		return cause
+	}
+	p.hazards = []Hazard{{Reason: Hidden, Cause: "the user's grants or profile keep the proxy from reading the catalog", Remedy: "Give the policy a `catalog` account"}}
+	return nil
+}
+
+func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.Policy) error {
+	table, err := p.resolve(ctx, text)
+	// A read-only user gets the server's own refusal.
+	if table == nil || p.settings.isOn("readonly") {
+		return err
+	}
+	p.Table = metrics.Label(table.ID().String())
+	if p.graph, err = survey(ctx, p.view, table, time.Time{}, p.lists); err != nil {
+		return err
+	}
+	p.rule = p.graph.rule(current)
+	p.Settings = p.settings.quorum(p.rule)
+	if err := p.mayAdd(p.Settings, "quorum", "remove `quorum`"); err != nil {
+		return err
+	}
+	switch {
+	case p.settings.hasToken():
+		p.origin = clientToken
+		p.hazards = slices.DeleteFunc(slices.Clone(p.graph.Hazards), func(h Hazard) bool { return h.Reason == Hidden })
+	case p.rule.Token == policy.TokenOff || p.settings.optsOut():
+	case p.clause.Select:
+		p.hazards = []Hazard{{Reason: fromSelect, Cause: "the text of an INSERT ... SELECT does not identify its rows", Remedy: "Have the client set " + tokenSetting}}
+	default:
+		return p.prepareToken(ctx, text, current.DryRun)
+	}
+	return nil
+}
+
+// resolve learns the settings and finds the table. It returns nil for a
+// temporary table, and for one that the server will say does not exist.
+func (p *Plan) resolve(ctx context.Context, text *sqltext.Text) (*catalog.Table, error) {
+	session, err := p.stmt.Context(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if p.name, err = targetName(ctx, p.stmt, p.clause); err != nil {
+		return nil, err
+	}
+	if p.name.Database == "" && slices.Contains(session.TemporaryTables, p.name.Table) {
+		return nil, nil
+	}
+	p.name.Database = cmp.Or(p.name.Database, session.Database)
+	own := p.planner.catalog.For(session.Login)
+	p.settings = settings{stmt: p.stmt, request: session.Settings}
+	if p.settings.server, err = own.Server(ctx); err != nil {
+		return nil, err
+	}
+	if p.settings.text, err = textSettings(ctx, p.stmt, text); err != nil {
+		return nil, err
+	}
+	p.name.Database = cmp.Or(p.name.Database, p.settings.server.Database)
+
+	p.view = own.Privileged()
+	table, err := p.view.Table(ctx, p.name.Database, p.name.Table)
+	if p.view != own && table == nil && (err == nil || ch.IsException(err)) {
+		// The account lacks a grant or cannot log in, which is not this client's error.
+		p.view = own
+		return own.Table(ctx, p.name.Database, p.name.Table)
+	}
+	return table, err
+}
+
+func targetName(ctx context.Context, stmt *statement.Statement, clause *sqltext.InsertClause) (catalog.Name, error) {
+	var parts [2]string
+	for i, name := range []sqltext.Name{clause.Database, clause.Table} {
+		parts[i] = name.Text
+		if name.Param {
+			value, _, err := stmt.Param(ctx, name.Text)
+			if err != nil {
+				return catalog.Name{}, err
+			}
+			parts[i] = value
+		}
+	}
+	return catalog.Name{Database: parts[0], Table: parts[1]}, nil
+}
+
+// caution orders the modes by how seldom they take an insert for a repeat.
+var caution = []policy.Token{policy.TokenContent, policy.TokenAuto, policy.TokenQueryID, policy.TokenRequest, policy.TokenOff}
+
+// rule lets a Distributed table or a view follow the table beneath it. Where
+// rules set a mode for both, the more cautious one wins.
+func (g *Graph) rule(current *policy.Policy) policy.Insert {
+	rule := current.Insert(g.tables[0].Database, g.tables[0].Name)
+	if g.beneath == nil {
+		return rule
+	}
+	beneath := current.Insert(g.beneath.Database, g.beneath.Name)
+	if beneath.Line != 0 && (rule.Line == 0 || slices.Index(caution, beneath.Token) > slices.Index(caution, rule.Token)) {
+		rule.Token, rule.Line = beneath.Token, beneath.Line
+	}
+	if beneath.Salt != "" {
+		rule.Salt += "\x00" + beneath.Salt
+	}
+	rule.Quorum, rule.QuorumTimeout = cmp.Or(rule.Quorum, beneath.Quorum), cmp.Or(rule.QuorumTimeout, beneath.QuorumTimeout)
+	return rule
+}

@@ -1,0 +1,77 @@
+package insert
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/catalog"
+)
+
+// origin is where an insert's token came from. It is a metric label.
+type origin string
+
+const (
+	injectedToken origin = "injected"
+	clientToken   origin = "client"
+	noToken       origin = "none"
+)
+
+type loggedHazard struct {
+	table  string
+	reason Reason
+	blamed catalog.Name
+}
+
+// Finish counts the insert, unless it ended before anything was sent, and logs
+// each hazard the first time that it is met.
+func (p *Plan) Finish(deduplicated bool) {
+	if p.pending {
+		return
+	}
+	m := p.planner.metrics
+	m.Inserts.WithLabelValues(p.Table, string(p.origin)).Inc()
+	if deduplicated {
+		m.InsertsDeduplicated.WithLabelValues(p.Table).Inc()
+	}
+	for _, reason := range p.reasons() {
+		m.InsertsUnprotected.WithLabelValues(p.Table, reason).Inc()
+	}
+	for _, hazard := range p.hazards {
+		if known, _ := p.planner.logged.ContainsOrAdd(loggedHazard{p.Table, hazard.Reason, hazard.Table}, struct{}{}); known {
+			continue
+		}
+		cause := hazard.Cause
+		if hazard.Table != (catalog.Name{}) {
+			cause = hazard.Table.String() + ": " + cause
+		}
+		p.planner.log.Warn("a retried insert may be stored twice", "table", p.Table, "reason", string(hazard.Reason), "cause", cause, "remedy", hazard.Remedy)
+	}
+}
+
+func (p *Plan) reasons() []string {
+	var reasons []string
+	for _, hazard := range p.hazards {
+		reasons = append(reasons, string(hazard.Reason))
+	}
+	slices.Sort(reasons)
+	return slices.Compact(reasons)
+}
+
+// Summary tells in one line what was decided.
+func (p *Plan) Summary() string {
+	summary := "no token"
+	switch {
+	case p.origin == clientToken:
+		summary = "the client's own token"
+	case p.origin == injectedToken || p.pending:
+		summary = "token: " + string(p.rule.Token)
+	}
+	if p.rule.Line != 0 {
+		summary += fmt.Sprintf(" (line %d)", p.rule.Line)
+	}
+	if len(p.hazards) > 0 {
+		summary += "; unprotected: " + strings.Join(p.reasons(), ", ")
+	}
+	return summary
+}

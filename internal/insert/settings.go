@@ -1,0 +1,128 @@
+package insert
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/policy"
+)
+
+const (
+	tokenSetting = "insert_deduplication_token"
+	// asDefault stands for the keyword DEFAULT, whose value only the server knows.
+	asDefault = "DEFAULT"
+)
+
+// settings are an insert's, from the weakest source to the strongest. What the
+// proxy adds beats the request, but not the text.
+type settings struct {
+	stmt    *statement.Statement
+	server  *catalog.Server
+	request map[string]string // with the session's
+	text    map[string]string
+}
+
+func textSettings(ctx context.Context, stmt *statement.Statement, text *sqltext.Text) (map[string]string, error) {
+	values := map[string]string{}
+	// Those at the end of an INSERT's SELECT apply to the insert too.
+	for _, setting := range slices.Concat(text.Settings(), text.Insert.Settings) {
+		values[setting.Name] = setting.Value
+		switch {
+		case setting.Default:
+			values[setting.Name] = asDefault
+		case setting.Param:
+			value, _, err := stmt.Param(ctx, setting.Value)
+			if err != nil {
+				return nil, err
+			}
+			values[setting.Name] = value
+		}
+	}
+	return values, nil
+}
+
+func (s settings) value(name string) string {
+	if value, ok := s.text[name]; ok {
+		return value
+	}
+	if value, ok := s.request[name]; ok {
+		return value
+	}
+	return s.server.Settings[name].Value
+}
+
+func (s settings) isOn(name string) bool { return !isOff(s.value(name)) }
+
+func isOff(value string) bool {
+	return value == "" || value == "0" || strings.EqualFold(value, "false")
+}
+
+// chosen reports whether the client, rather than its profile, set a value.
+func (s settings) chosen(name string) bool {
+	_, inText := s.text[name]
+	_, inRequest := s.stmt.Setting(name)
+	return inText || inRequest || s.value(name) != s.server.Settings[name].Value
+}
+
+// hasToken reports whether a token comes from the client or its profile.
+func (s settings) hasToken() bool {
+	token := s.value(tokenSetting)
+	return token != "" && s.text[tokenSetting] != asDefault
+}
+
+// optsOut honours insert_deduplicate = 0 even on servers that ignore it.
+func (s settings) optsOut() bool {
+	_, clearsToken := s.text[tokenSetting]
+	return clearsToken || !s.isOn("insert_deduplicate") || strings.EqualFold(s.value("deduplicate_insert"), "disable") ||
+		s.isOn("async_insert") && s.chosen("async_insert_deduplicate") && !s.isOn("async_insert_deduplicate")
+}
+
+// quorum returns what a rule adds for an insert that has no quorum of its own.
+// Sequential reads need inserts in turn, and those cannot be asynchronous.
+func (s settings) quorum(rule policy.Insert) []statement.Setting {
+	if rule.Quorum == "" || s.chosen("insert_quorum") || s.isOn("insert_quorum") {
+		return nil
+	}
+	added := []statement.Setting{{Name: "insert_quorum", Value: rule.Quorum}}
+	if rule.QuorumTimeout > 0 && !s.chosen("insert_quorum_timeout") {
+		added = append(added, statement.Setting{Name: "insert_quorum_timeout", Value: strconv.FormatInt(rule.QuorumTimeout.Milliseconds(), 10)})
+	}
+	if !s.chosen("insert_quorum_parallel") || !s.isOn("insert_quorum_parallel") {
+		added = append(added, statement.Setting{Name: "insert_quorum_parallel", Value: "0"}, statement.Setting{Name: "async_insert", Value: "0"})
+	}
+	return added
+}
+
+// harmless matches the server's settings that change neither the rows nor
+// their blocks. Whatever it misses goes into the token, which can cost a
+// duplicate but never a row. It is part of the token's format.
+var harmless = regexp.MustCompile(`timeout|thread|memory|cache|bandwidth|execution_|profiler|quorum|keeper|compress|concurren|` +
+	`opentelemetry|progress|http_|^(log|send|output_format|network|allow|wait|os|storage_file|parts_to|max_result)_|` +
+	`^(priority|workload|readonly|limit|offset|extremes|implicit_select|result_overflow_mode|max_query_size|max_partitions_per_insert_block|` +
+	`session_timezone|insert_deduplicate|deduplicate_insert|insert_deduplication_token|min_chunk_bytes_for_parallel_parsing)$`)
+
+// identifying returns the settings that go into the token: those that differ
+// from the server's defaults, unless they are harmless or a pin overrides them.
+func (s settings) identifying() map[string]string {
+	values := map[string]string{}
+	for name, setting := range s.server.Settings {
+		if setting.Changed {
+			values[name] = setting.Value
+		}
+	}
+	maps.Copy(values, s.request)
+	maps.DeleteFunc(values, func(name, _ string) bool { return isPinned(name) })
+	maps.Copy(values, s.text)
+	maps.DeleteFunc(values, func(name, _ string) bool {
+		_, builtIn := s.server.Settings[name]
+		return builtIn && !strings.HasPrefix(name, "input_format_") && !strings.HasPrefix(name, "format_") && harmless.MatchString(name)
+	})
+	return values
+}
