@@ -79,10 +79,7 @@ func (x *exchange) serveStatement(stmt *statement.Statement) error {
 // result is Failed unless the reply was a success and ended properly. On an
 // error nothing was written.
 func (x *exchange) run(w http.ResponseWriter, decision *pipeline.Decision) (pipeline.Result, error) {
-	message := message{sql: decision.SQL, settings: decision.Settings}
-	if decision.Retryable {
-		message.queryID = x.request.stoppableID()
-	}
+	message := message{sql: decision.SQL, settings: decision.Settings, stoppable: decision.Retryable}
 	// A session's state is on one server, so only a server that is gone is passed over.
 	reply, err := x.sendToFirst(x.upstreams(""), decision.Retryable && !x.request.inSession(), message)
 	if err != nil {

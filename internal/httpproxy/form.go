@@ -14,7 +14,7 @@ import (
 )
 
 // maxFieldBytes is the default of http_max_field_value_size, which bounds
-// each URL parameter and each field of a form.
+// each URL parameter, as escaped, and each field of a form.
 const maxFieldBytes = 128 << 10
 
 // form is a multipart body, held whole because the statement may be its last

@@ -14,11 +14,14 @@ import (
 
 const stopTimeout = 5 * time.Second
 
-// stoppableID returns the id by which a read can be stopped. It is empty if
-// the client may hand its id on to the next query, which must not be hit.
-func (r *request) stoppableID() string {
+// nameForStopping returns the id by which a read can be stopped, and gives it
+// one as the server would if it has none. It returns nothing if the client may
+// hand its id on to the next query, which must not be hit.
+func (r *request) nameForStopping(c *call) string {
 	if r.statement.QueryID == "" {
-		return uuid.NewString()
+		id := uuid.NewString()
+		c.params = c.params.with("query_id", id)
+		return id
 	}
 	if replace, err := r.flag("replace_running_query"); replace || err != nil {
 		return ""

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 
@@ -22,8 +23,8 @@ type message struct {
 	// request is cut off, never completed. It is not read once the reply is
 	// closed or send has failed.
 	data io.Reader
-	// queryID names a read, which is then stopped if its client leaves.
-	queryID string
+	// stoppable marks a read, which is stopped if its client leaves.
+	stoppable bool
 }
 
 // call is one upstream request, ready to go to any server.
@@ -73,7 +74,11 @@ func (x *exchange) send(upstream *pool.Upstream, m message) (*reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	stop := func() { x.stopAbandoned(upstream, m.queryID) }
+	var queryID string
+	if m.stoppable {
+		queryID = x.request.nameForStopping(&c)
+	}
+	stop := func() { x.stopAbandoned(upstream, queryID) }
 	reply, err := c.do(x.ctx, upstream)
 	if err != nil {
 		stop()
@@ -89,9 +94,6 @@ func (r *request) call(m message) (call, error) {
 	for _, setting := range m.settings {
 		c.params = c.params.with(setting.Name, setting.Value)
 	}
-	if m.queryID != r.statement.QueryID && m.queryID != "" {
-		c.params = c.params.with("query_id", m.queryID)
-	}
 	if r.form != nil {
 		return c, c.setForm(r.form, m)
 	}
@@ -99,7 +101,7 @@ func (r *request) call(m message) (call, error) {
 	if !keepsURL {
 		c.params = c.params.without("query")
 		// Some load balancers refuse a GET with a body, so that is the last resort.
-		if short, ok := strings.CutSuffix(text, "\n"); ok && r.method != http.MethodPost && len(short) <= maxFieldBytes {
+		if short, ok := strings.CutSuffix(text, "\n"); ok && r.method != http.MethodPost && len(url.QueryEscape(short)) <= maxFieldBytes {
 			c.params, text = c.params.with("query", short), ""
 		}
 	}

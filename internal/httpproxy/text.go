@@ -21,6 +21,7 @@ type textReader struct {
 	text  []byte
 	rest  io.Reader
 	ended bool
+	other bool // the first word rules out an INSERT
 }
 
 // readText separates the statement from an INSERT's data. The stream is start, then rest.
@@ -90,7 +91,11 @@ func (t *textReader) readTo(length int) error {
 
 // settledInsert returns an INSERT whose data begins at a place that no further text can move.
 func (t *textReader) settledInsert() *sqltext.InsertClause {
+	if t.other {
+		return nil
+	}
 	text := sqltext.Scan(string(t.text))
+	t.other = len(text.Tokens) > 1 && text.Tokens[0].Kind == sqltext.Word && !text.IsAny(0, "INSERT", "WITH")
 	if text.Insert == nil || text.Insert.DataStart < 0 {
 		return nil
 	}

@@ -149,13 +149,14 @@ func (s *scanner) insertSettings(first int) (next int) {
 }
 
 // insertQuery looks for the FORMAT clause that follows a query over input().
-func (s *scanner) insertQuery(i int) {
-	for depth := 0; s.load(i); i++ {
+// The call itself may come earlier, in a WITH before the INSERT.
+func (s *scanner) insertQuery(first int) {
+	for i, depth := 0, 0; s.Insert.Select && s.load(i); i++ {
 		depth += s.nesting(i)
 		switch {
-		case s.Is(i, "(") && s.IsName(i-1) && s.Value(i-1) == "input":
+		case s.Is(i, "(") && s.IsName(i-1) && s.Value(i-1) == "input" && !s.IsAny(i-2, "INTO", "TABLE", "."):
 			s.Insert.Input = true
-		case s.Insert.Input && depth == 0 && s.isFormatClause(i-1):
+		case s.Insert.Input && i > first && depth == 0 && s.isFormatClause(i-1):
 			s.insertFormat(i)
 			return
 		}

@@ -54,7 +54,7 @@ func (t *Text) settingAt(i int) Setting {
 	if t.IsAny(first, "-", "+") || t.IsName(first) && t.Is(first+1, "(") {
 		last++
 	}
-	last = min(t.Closing(last), len(t.Tokens)-1)
+	last = t.valueEnd(last)
 	setting.First, setting.Last, setting.Default = first, last, t.Is(first, "DEFAULT")
 	switch {
 	case t.IsParam(first):
@@ -65,6 +65,15 @@ func (t *Text) settingAt(i int) Setting {
 		setting.Value = t.SQL[t.At(first).Start:t.At(last).End]
 	}
 	return setting
+}
+
+// valueEnd is Closing, but stops short of a further clause: what looked like a
+// list was then a column named settings, and the brackets hold a subquery.
+func (t *Text) valueEnd(i int) int {
+	for depth := t.nesting(i); depth > 0 && i+1 < len(t.Tokens) && !t.Is(i+1, "SETTINGS"); depth += t.nesting(i) {
+		i++
+	}
+	return min(i, len(t.Tokens)-1)
 }
 
 // IsParam reports whether a query parameter, {name:Type}, starts at token i.

@@ -3,7 +3,10 @@
 // time is linear in the length of the text.
 package sqltext
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // TokenKind is the lexical class of a token.
 type TokenKind uint8
@@ -156,6 +159,10 @@ func (s *scanner) load(i int) bool {
 		case Comment:
 			s.Comments = append(s.Comments, token)
 		default:
+			if len(s.Tokens) == cap(s.Tokens) {
+				// append's small steps would allocate five times the final size.
+				s.Tokens = slices.Grow(s.Tokens, min(3*len(s.Tokens), len(s.SQL)-int(token.Start)))
+			}
 			s.Tokens = append(s.Tokens, token)
 			if token.Kind == Symbol {
 				s.depth = max(0, s.depth+s.nesting(len(s.Tokens)-1))

@@ -86,10 +86,14 @@ func (v *Values) separator(c byte) {
 		v.state = inString
 	case c == '}':
 		v.inParam = false
-	case c == '-' && v.previous == '-', strings.IndexByte("(),[]{:.+-;", c) < 0:
+	case opensComment(v.previous, c), strings.IndexByte("(),[]{:.;+-*/%<>=!|?", c) < 0:
 		v.state, v.variable = lost, true
 	}
 	v.previous = c
+}
+
+func opensComment(first, second byte) bool {
+	return first == '-' && second == '-' || first == '/' && (second == '/' || second == '*')
 }
 
 func (v *Values) endWord() {
