@@ -24,7 +24,7 @@ func (c *client) forward(req *request, out io.Writer) (complete bool, err error)
 		c.pin(up, req)
 		failed, stale := up.Upstream, up.Reused()
 		var end ending
-		end, err = c.run(up, req, exchange{out: out, finish: req.finish})
+		end, err = c.run(up, req, exchange{out: out, finish: req.finish, onOpaque: req.onOpaque})
 		if !c.mayRetry(req, end, err) {
 			return end.complete(), err
 		}

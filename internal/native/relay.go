@@ -19,6 +19,8 @@ type exchange struct {
 	out io.Writer
 	// finish, if set, is called before out gets the reply's last byte.
 	finish func(pipeline.Result)
+	// onOpaque, if set, is called when the reply turns out to have no end that can be found.
+	onOpaque func()
 	// backlog, if set, goes to the server before anything more from the client.
 	// The reply is read meanwhile, so it can be of any size.
 	backlog io.WriterTo
@@ -130,6 +132,9 @@ func (r *relaying) copyReply() error {
 // it ends, and shows that with its next request.
 func (r *relaying) copyOpaque() error {
 	r.opaque = true
+	if r.onOpaque != nil {
+		r.onOpaque()
+	}
 	if !r.follower.forbidCopying() {
 		return r.lost(errBothOpaque, true)
 	}

@@ -32,6 +32,7 @@ type request struct {
 	hasTables bool
 	opaque    bool
 	finished  bool
+	onOpaque  func() // see exchange
 }
 
 // finish reports the outcome. Calls after the first do nothing.
@@ -80,6 +81,8 @@ func (c *client) query() error {
 		return c.broadcast(req)
 	case req.decision.Text.Kind == sqltext.Insert:
 		return c.insert(req)
+	case req.decision.Window > 0 && !req.hasTables:
+		return c.forwardCached(req)
 	}
 	_, err = c.forward(req, c.conn)
 	return c.fail(req, err)
