@@ -18,19 +18,21 @@ var serveCommand = command{
 	summary: "Run the proxy. SIGHUP or a change of the file reloads; SIGTERM drains",
 	usage:   "--config FILE | --upstream HOST:PORT [--upstream-http URL]",
 	examples: `chproxy-dedup serve --config policies.yaml
+chproxy-dedup serve --config policies.yaml --dry-run
 chproxy-dedup serve --upstream 127.0.0.1:9000 --upstream-http http://127.0.0.1:8123`,
 	define: func(flags *flag.FlagSet) action {
 		var source policySource
 		var level slog.Level
 		source.define(flags)
 		flags.TextVar(&level, "log-level", slog.LevelInfo, "the `level`: debug (every statement), info, warn or error")
+		dryRun := flags.Bool("dry-run", false, "decide, count and log, but change nothing, whatever the policy says")
 		format := flags.String("log-format", "text", "the `format`: text or json")
 		return func(ctx context.Context, in invocation) error {
 			log, err := newLogger(in.stderr, *format, level)
 			if err != nil {
 				return err
 			}
-			return serve(ctx, source, log)
+			return serve(ctx, source, server.Options{DryRun: *dryRun, Version: version(), Log: log})
 		}
 	},
 }
@@ -46,7 +48,7 @@ func newLogger(out io.Writer, format string, level slog.Level) (*slog.Logger, er
 	return nil, usageError(fmt.Sprintf("--log-format is text or json, not %q", format))
 }
 
-func serve(ctx context.Context, source policySource, log *slog.Logger) error {
+func serve(ctx context.Context, source policySource, options server.Options) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -55,7 +57,8 @@ func serve(ctx context.Context, source policySource, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	proxy, err := server.Listen(server.Options{Policy: first, PolicyFile: source.file, Version: version(), Log: log})
+	options.Policy, options.PolicyFile = first, source.file
+	proxy, err := server.Listen(options)
 	if err != nil {
 		return err
 	}

@@ -62,6 +62,10 @@ func (s *Server) load() (*loaded, error) {
 		}
 		s.attempted.certificates = s.fingerprintFiles(next).certificates
 	}
+	if s.options.DryRun {
+		forced := *next.policy
+		forced.DryRun, next.policy = true, &forced
+	}
 	if err := checkPasswords(next.policy); err != nil {
 		return nil, err
 	}

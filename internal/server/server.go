@@ -23,6 +23,7 @@ import (
 type Options struct {
 	PolicyFile string
 	Policy     *policy.Policy
+	DryRun     bool // whatever the policy says
 	Version    string
 	Log        *slog.Logger
 }
