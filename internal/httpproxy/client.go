@@ -31,7 +31,9 @@ type client struct {
 	readErr  error
 	received atomic.Bool // the body was read to its proper end
 
-	replied bool
+	progress progress
+	// lateError marks a failure that the status, already sent as 200, cannot show.
+	lateError bool
 	// aborted makes the reply end without its last chunk, which is how
 	// ClickHouse marks an error after the status was sent.
 	aborted bool
@@ -39,6 +41,7 @@ type client struct {
 
 func newClient(w http.ResponseWriter, r *http.Request, handshake time.Duration) *client {
 	c := &client{writer: w, control: http.NewResponseController(w), handshake: handshake, body: r.Body}
+	c.progress = progress{conn: connOf(r), timeout: dataPatience * handshake}
 	c.setPatience(statementPatience)
 	if r.Body == http.NoBody {
 		c.readErr = io.EOF
@@ -72,11 +75,26 @@ func (c *client) WriteHeader(status int) {
 		_ = c.control.EnableFullDuplex()
 		c.Header().Set("Connection", "close")
 	}
-	c.replied = true
+	if c.progress.begun {
+		if c.lateError = status != http.StatusOK; c.lateError {
+			return
+		}
+		c.progress.yield(c.Header())
+	}
 	c.writer.WriteHeader(status)
 }
 
+// noteHeaderLine takes a line of an upstream reply's unfinished head.
+func (c *client) noteHeaderLine(line []byte) {
+	if c.received.Load() {
+		c.progress.forward(line)
+	}
+}
+
 func (c *client) Write(p []byte) (int, error) {
+	if c.lateError {
+		return 0, http.ErrAbortHandler
+	}
 	_ = c.control.SetWriteDeadline(time.Now().Add(dataPatience * c.handshake))
 	return c.writer.Write(p)
 }
@@ -86,6 +104,9 @@ func (c *client) FlushError() error { return c.control.Flush() }
 // finish takes in the rest of an unread body for a while. Most drivers read no
 // reply until they have sent everything, and would see only a reset.
 func (c *client) finish() {
+	if c.lateError {
+		panic(http.ErrAbortHandler)
+	}
 	if c.aborted || !c.received.Load() {
 		_ = c.control.Flush()
 	}

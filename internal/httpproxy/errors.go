@@ -95,6 +95,15 @@ func tooLarge(limit int64) error {
 	}
 }
 
+func formNotHeld(err error) error {
+	return &statement.Refusal{
+		Code:   proto.ErrQueryIsTooLarge,
+		Reason: "form_not_held",
+		Cause:  fmt.Sprintf("a form is held in the spool until it is complete, and this one cannot be: %s", err),
+		Remedy: "Send smaller external tables, or give the spool more room",
+	}
+}
+
 func lateSubquery() error {
 	return &statement.Refusal{
 		Reason: "late_subquery",

@@ -2,7 +2,6 @@ package httpproxy
 
 import (
 	"context"
-	"net"
 	"net/http"
 
 	"chproxy-dedup/internal/gate"
@@ -25,12 +24,11 @@ type exchange struct {
 
 // serve returns an error only if the client has not been answered.
 func (x *exchange) serve(r *http.Request) error {
-	conn := r.Context().Value(connKey{}).(net.Conn)
 	address, err := clientAddress(r, x.policy.Listen.TrustedProxies)
 	if err != nil {
 		return x.refuse(err)
 	}
-	if err := gate.RefusedFrom(conn, address.Addr()); err != nil {
+	if err := gate.RefusedFrom(connOf(r), address.Addr()); err != nil {
 		x.client.Header().Set("Connection", "close")
 		return err
 	}
@@ -40,8 +38,9 @@ func (x *exchange) serve(r *http.Request) error {
 	if !x.request.runsSQL() {
 		return x.servePage()
 	}
-	defer x.request.close()
-	if err := x.request.readStatement(x.client, x.policy.Limits.MaxQueryBytes, func() formStore { return &memoryStore{room: x.policy.Spool.MemoryBytes} }); err != nil {
+	forms := x.Spools.New(x.policy.Spool)
+	defer forms.Close()
+	if err := x.request.readStatement(x.client, x.policy.Limits.MaxQueryBytes, forms); err != nil {
 		return x.refuse(err)
 	}
 	x.client.setPatience(dataPatience)

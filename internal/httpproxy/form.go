@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"chproxy-dedup/internal/spool"
 )
 
 // maxFieldBytes is the default of http_max_field_value_size, which bounds
@@ -21,9 +23,17 @@ const maxFieldBytes = 128 << 10
 // part. It is kept without its query fields, and under a new random boundary,
 // so the server finds exactly the parts that the proxy found.
 type form struct {
-	parts  formStore
+	parts  *spool.Spool
 	writer *multipart.Writer // onto parts
 	count  int
+}
+
+func (f *form) Write(p []byte) (int, error) {
+	n, err := f.parts.Write(p)
+	if err != nil {
+		return n, formNotHeld(err)
+	}
+	return n, nil
 }
 
 // formReader gathers what the statement needs from a form's fields.
@@ -36,16 +46,16 @@ type formReader struct {
 
 // readForm joins the URL's and the form's query fields with nothing between
 // them. Like the server, it ignores Content-Encoding and decompress.
-func (r *request) readForm(body io.Reader, limit int64, newSpool func() formStore) error {
+func (r *request) readForm(body io.Reader, limit int64, parts *spool.Spool) error {
 	mediaType, attributes, err := mime.ParseMediaType(r.header.Get("Content-Type"))
 	if err != nil || mediaType != "multipart/form-data" || r.method != http.MethodPost {
 		return unreadable("a multipart form needs POST and a Content-Type with a boundary", "Correct the request")
 	}
-	r.form = &form{parts: newSpool()}
-	r.form.writer = multipart.NewWriter(r.form.parts)
+	r.form = &form{parts: parts}
+	r.form.writer = multipart.NewWriter(r.form)
 	reader := formReader{request: r, text: []byte(strings.Join(r.params.all("query"), "")), room: limit, limit: limit}
-	for parts := multipart.NewReader(body, attributes["boundary"]); ; {
-		part, err := parts.NextRawPart()
+	for received := multipart.NewReader(body, attributes["boundary"]); ; {
+		part, err := received.NextRawPart()
 		if err == io.EOF {
 			break
 		}
@@ -126,22 +136,3 @@ func (f *form) body(text []byte) (content io.Reader, length int64) {
 	_ = writer.Close()
 	return io.MultiReader(f.parts.Reader(), &tail), f.parts.Size() + int64(tail.Len())
 }
-
-type formStore = *memoryStore
-
-type memoryStore struct {
-	content []byte
-	room    int64
-}
-
-func (m *memoryStore) Write(p []byte) (int, error) {
-	if m.Size()+int64(len(p)) > m.room {
-		return 0, tooLarge(m.room)
-	}
-	m.content = append(m.content, p...)
-	return len(p), nil
-}
-
-func (m *memoryStore) Size() int64       { return int64(len(m.content)) }
-func (m *memoryStore) Reader() io.Reader { return bytes.NewReader(m.content) }
-func (m *memoryStore) Close()            { m.content = nil }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/internal/statement"
 )
 
@@ -69,14 +70,14 @@ func (r *request) runsSQL() bool {
 	return r.method == http.MethodPost || r.hasQuery && (r.method == http.MethodGet || r.method == http.MethodHead)
 }
 
-// readStatement reads the body up to the end of the SQL text.
-func (r *request) readStatement(body io.Reader, limit int64, newSpool func() formStore) error {
+// readStatement reads the body up to the end of the SQL text. A form is held in forms.
+func (r *request) readStatement(body io.Reader, limit int64, forms *spool.Spool) error {
 	if err := r.describe(); err != nil {
 		return err
 	}
 	var err error
 	if strings.HasPrefix(r.header.Get("Content-Type"), "multipart/form-data") {
-		err = r.readForm(body, limit, newSpool)
+		err = r.readForm(body, limit, forms)
 	} else {
 		err = r.readPlain(body, limit)
 	}
@@ -157,10 +158,4 @@ func (r *request) describesTable(name string) bool {
 		}
 	}
 	return false
-}
-
-func (r *request) close() {
-	if r.form != nil {
-		r.form.parts.Close()
-	}
 }

@@ -1,6 +1,7 @@
 package httpproxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sync"
 
 	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/tap"
 	"chproxy-dedup/pool"
 )
 
@@ -44,21 +46,21 @@ func (x *exchange) sendToFirst(upstreams []*pool.Upstream, repeatable bool, m me
 }
 
 func (x *exchange) tryEach(upstreams []*pool.Upstream, repeatable bool, try func(*pool.Upstream) (*reply, error)) (*reply, error) {
-	failure := noHTTPUpstream()
+	var failure error
 	for _, upstream := range upstreams {
 		if upstream.URL() == nil {
 			continue
 		}
-		if _, first := errors.AsType[*statement.Refusal](failure); repeatable && !first {
+		if repeatable && failure != nil {
 			x.Metrics.ReadRetries.WithLabelValues(string(statement.HTTP)).Inc()
 		}
 		reply, err := try(upstream)
-		if err == nil || x.ctx.Err() != nil || !repeatable && !unsent(err) {
+		if err == nil || x.ctx.Err() != nil || x.client.progress.begun || !repeatable && !unsent(err) {
 			return reply, err
 		}
 		failure = err
 	}
-	return nil, failure
+	return nil, cmp.Or(failure, noHTTPUpstream())
 }
 
 // unsent reports that an error came before the server got anything.
@@ -79,8 +81,9 @@ func (x *exchange) send(upstream *pool.Upstream, m message) (*reply, error) {
 		queryID = x.request.nameForStopping(&c)
 	}
 	stop := func() { x.stopAbandoned(upstream, queryID) }
-	reply, err := c.do(x.ctx, upstream)
-	if err != nil {
+	ctx, unwatch := tap.Watch(x.ctx, x.client.noteHeaderLine)
+	reply, err := c.do(ctx, upstream)
+	if unwatch(); err != nil {
 		stop()
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/pool"
 )
 
@@ -34,6 +35,7 @@ type Config struct {
 	Pipeline *pipeline.Pipeline
 	Cluster  *pool.Cluster
 	Answers  *answers.Cache
+	Spools   *spool.Store
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 }
@@ -50,6 +52,8 @@ type Server struct {
 }
 
 type connKey struct{}
+
+func connOf(r *http.Request) net.Conn { return r.Context().Value(connKey{}).(net.Conn) }
 
 // New returns a server that is not listening yet.
 func New(config Config) *Server {

@@ -68,7 +68,9 @@ func (s *Server) serve(ctx context.Context) error {
 		entrance.Guard(s.sockets.native, statement.Native): native.New(native.Config{
 			Pipeline: s.pipeline, Cluster: s.cluster, Pool: connections, Answers: s.answers, Metrics: s.metrics, Log: s.log,
 		}),
-		entrance.Guard(s.sockets.http, statement.HTTP): httpproxy.New(httpproxy.Config{Answers: s.answers, Pipeline: s.pipeline, Cluster: s.cluster, Metrics: s.metrics, Log: s.log}),
+		entrance.Guard(s.sockets.http, statement.HTTP): httpproxy.New(httpproxy.Config{
+			Pipeline: s.pipeline, Cluster: s.cluster, Answers: s.answers, Spools: &s.spools, Metrics: s.metrics, Log: s.log,
+		}),
 	}
 	s.metrics.Watch(func() metrics.State {
 		state := metrics.State{Upstreams: s.cluster.Upstreams()}
