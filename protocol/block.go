@@ -122,8 +122,8 @@ func ParseHeader(packet []byte, f Format) ([]Column, error) {
 	return columns, nil
 }
 
-// ParseString returns the first value of a server's whole Data packet whose
-// first column is a String.
+// ParseString returns the first value of a server's whole Data or Totals packet
+// whose first column is a String.
 func ParseString(packet []byte, f Format) (string, error) {
 	w, b, release := openBlock(packet, f)
 	defer release()

@@ -77,7 +77,7 @@ func (c *client) ask(_ context.Context, sql string) (string, error) {
 		return "", &ch.Exception{Code: proto.Error(e.Code), Name: e.Name, Message: e.Message}
 	}
 	for _, p := range packets {
-		if p.Code == protocol.ServerData && p.Block.Rows > 0 {
+		if (p.Code == protocol.ServerData || p.Code == protocol.ServerTotals) && p.Block.Rows > 0 {
 			return protocol.ParseString(p.raw, protocol.Format{Revision: c.format.Revision})
 		}
 	}

@@ -139,12 +139,20 @@ func (c *client) statementOf(query *protocol.Query) *statement.Statement {
 	return stmt
 }
 
-// plainValue takes the quotes off a value that travels as a string literal.
+// plainValue takes the quotes off a value that travels as a string literal. As
+// in the server, and unlike in SQL, the first quote without a backslash ends it.
 func plainValue(setting protocol.Setting) string {
-	if setting.Flags&protocol.SettingCustom == 0 || !strings.HasPrefix(setting.Value, "'") {
+	body, quoted := strings.CutPrefix(setting.Value, "'")
+	if setting.Flags&protocol.SettingCustom == 0 || !quoted {
 		return setting.Value
 	}
-	return sqltext.Scan(setting.Value).Value(0)
+	end := 0
+	for ; end < len(body) && body[end] != '\''; end++ {
+		if body[end] == '\\' {
+			end++
+		}
+	}
+	return sqltext.Unescape(body[:min(end, len(body))])
 }
 
 // decide asks the pipeline, and splices its answer into the query.

@@ -15,7 +15,8 @@ import (
 )
 
 // AskFunc runs a SELECT of one row and one String column inside the client's
-// session, and returns that value, or "" for no row. A server error is a *ch.Exception.
+// session, and returns that value, else that of the totals, else "". A server
+// error is a *ch.Exception.
 type AskFunc func(ctx context.Context, sql string) (string, error)
 
 // Session learns a connection's state from the server. Tracking statements
@@ -89,9 +90,12 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 	if err != nil {
 		return "", false, fmt.Errorf("read parameter %s from the session: %w", name, err)
 	}
-	encoded, isSet := strings.CutPrefix(answer, "=")
-	if !isSet {
+	if answer == "null" {
 		return `\N`, true, nil
+	}
+	encoded, answered := strings.CutPrefix(answer, "=")
+	if !answered {
+		return "", false, fmt.Errorf("read parameter %s from the session: the server's answer is incomplete", name)
 	}
 	decoded, err := hex.DecodeString(encoded)
 	return paramEscaper.Replace(string(decoded)), err == nil, err
@@ -120,12 +124,20 @@ func (s *Session) learn(ctx context.Context) (*Context, error) {
 	return s.state, nil
 }
 
-// query turns off the session's offset and result filter only if they took the
-// row away, since a read-only user may not send those settings.
+// unhindered turns off what can take a session's one-row answer away, or fail it.
+const unhindered = " SETTINGS offset = 0, additional_result_filter = '', use_query_cache = 0, max_columns_to_read = 0"
+
+// query sends settings only if it has to. A read-only user may not send them,
+// and then gets past an offset by asking for totals, which none skips.
 func (s *Session) query(ctx context.Context, sql string) (string, error) {
 	answer, err := s.ask(ctx, sql)
-	if err == nil && answer == "" {
-		return s.ask(ctx, sql+" SETTINGS offset = 0, additional_result_filter = ''")
+	hindered := err == nil && answer == "" || ch.IsException(err) && !ch.IsErr(err, proto.ErrUnknownQueryParameter)
+	if !hindered {
+		return answer, err
+	}
+	answer, err = s.ask(ctx, sql+unhindered)
+	if ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
+		return s.ask(ctx, "SELECT any(*) FROM ("+sql+") WITH TOTALS")
 	}
 	return answer, err
 }
