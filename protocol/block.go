@@ -113,7 +113,8 @@ func ParseHeader(packet []byte, f Format) ([]Column, error) {
 	}
 	var columns []Column
 	for n := b.Columns; n > 0 && w.in.Err() == nil; n-- {
-		columns = append(columns, Column{Name: string(w.word()), Type: string(w.typeName())})
+		name := string(w.word())
+		columns = append(columns, Column{Name: name, Type: string(w.typeName())})
 		w.plainEncoding()
 	}
 	if err := w.in.Done(); err != nil {
