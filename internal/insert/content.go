@@ -77,6 +77,19 @@ func (p *Plan) retarget(ctx context.Context, table *catalog.Table) error {
 	return err
 }
 
+// HasInlineData reports whether the statement's text holds the data, so that a native client sends no blocks.
+func (p *Plan) HasInlineData() bool {
+	if p.clause.DataStart < 0 {
+		return false
+	}
+	data := strings.TrimSpace(p.stmt.SQL[p.clause.DataStart:])
+	if !p.content.isValues || strings.HasPrefix(data, "(") {
+		return data != ""
+	}
+	rest := sqltext.Scan(data) // comments, most likely
+	return len(rest.Tokens) > 0 && !rest.Is(0, ";")
+}
+
 // ExpectBlocks says that the data is native blocks with this header, and not the statement's text.
 func (p *Plan) ExpectBlocks(header []protocol.Column) {
 	p.content = &content{digest: newDigest(), blocks: true}

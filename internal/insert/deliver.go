@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -65,7 +66,12 @@ func (p *Plan) Deliver(ctx context.Context, route Route) error {
 	began := time.Now()
 	var err error
 	for _, attempt.Upstream = range upstreams {
-		if err = route.Send(ctx, attempt); !errors.Is(err, ErrNotSent) {
+		err = route.Send(ctx, attempt)
+		if _, down := errors.AsType[*pool.DialError](err); errors.Is(err, ErrNotSent) && !down {
+			// One broken connection is no reason to leave the server that a retry would meet.
+			err = route.Send(ctx, attempt)
+		}
+		if !errors.Is(err, ErrNotSent) {
 			break
 		}
 	}
@@ -200,6 +206,10 @@ func (p *Plan) unknownOutcome(lost, obstacle error) error {
 func describe(err error) string {
 	if refusal, ok := errors.AsType[*statement.Refusal](err); ok {
 		return refusal.Cause
+	}
+	// Over HTTP the server's text may be compressed.
+	if exception, ok := ch.AsException(err); ok && !utf8.ValidString(exception.Message) {
+		return exception.Code.String()
 	}
 	return err.Error()
 }

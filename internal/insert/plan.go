@@ -24,6 +24,8 @@ type Plan struct {
 	Table string
 	// Settings go with the insert whether or not it gets a token.
 	Settings []statement.Setting
+	// ClientToken is the token that the insert came with, if any.
+	ClientToken string
 	// WantsToken tells the listener to spool. Otherwise only Finish is left to call.
 	WantsToken bool
 
@@ -77,11 +79,14 @@ func (p *Plan) assess() ([]statement.Setting, error) {
 	return pins, nil
 }
 
-// unreadableSettings finds ways to set what the proxy cannot see, such as a token.
+// unreadableSettings finds those that hide something from the proxy, such as a token.
 func (p *Plan) unreadableSettings() []Hazard {
 	_, inText := p.settings.text["profile"]
 	if _, inRequest := p.stmt.Setting("profile"); inText || inRequest {
 		return []Hazard{{Reason: clientSettings, Unsafe: true, Cause: "the insert loads a settings profile", Remedy: "Load it earlier, with SET profile"}}
+	}
+	if p.stmt.Protocol == statement.Native && p.settings.isOn("output_format_native_encode_types_in_binary_format") {
+		return []Hazard{{Reason: opaqueUpload, Unsafe: true, Cause: "the proxy cannot read a header whose types are in binary form"}}
 	}
 	if p.settings.isOn("allow_settings_after_format_in_insert") {
 		return []Hazard{{Reason: clientSettings, Unsafe: true, Cause: "settings may follow the format", Remedy: "Turn allow_settings_after_format_in_insert off"}}
@@ -106,6 +111,22 @@ func (p *Plan) mayAdd(settings []statement.Setting, purpose, change string) erro
 		}
 	}
 	return nil
+}
+
+// ProbeSettings keep an empty insert that only fetches the header out of the
+// query log and the asynchronous queue, as far as the user may.
+func (p *Plan) ProbeSettings() []statement.Setting {
+	wanted := []statement.Setting{{Name: "log_queries_min_type", Value: "EXCEPTION_BEFORE_START"}, {Name: "async_insert", Value: "0"}}
+	return slices.DeleteFunc(wanted, func(s statement.Setting) bool { return !p.settings.server.Accepts(s.Name, s.Value) })
+}
+
+// Patience is how long the server would wait for more of this insert.
+func (p *Plan) Patience() time.Duration {
+	patience, err := time.ParseDuration(p.settings.value("receive_timeout") + "s")
+	if err != nil || patience <= 0 {
+		return 24 * time.Hour
+	}
+	return patience
 }
 
 // NewSpool returns a spool with the policy's limits. The caller closes it.

@@ -86,7 +86,7 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 	}
 	switch {
 	case p.settings.hasToken():
-		p.origin = clientToken
+		p.origin, p.ClientToken = clientToken, p.settings.value(tokenSetting)
 		p.hazards = slices.DeleteFunc(slices.Clone(p.graph.Hazards), func(h Hazard) bool { return h.Reason == Hidden })
 	case p.rule.Token == policy.TokenOff || p.settings.optsOut():
 	case p.clause.Select:

@@ -1,7 +1,177 @@
 package native
 
-// insert relays an INSERT as it comes.
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/pool"
+	"chproxy-dedup/protocol"
+)
+
+// tokened is an INSERT that is to get a token.
+//
+// The token travels in the Query packet, but the client sends its blocks only
+// after the server's header. So an empty insert fetches that header, the blocks
+// are spooled, and then the statement is sent in earnest.
+type tokened struct {
+	*client
+	req  *request
+	plan *insert.Plan
+	// header and blocks are nil if the data is part of the text.
+	header []protocol.Column
+	blocks io.WriterTo
+}
+
 func (c *client) insert(req *request) error {
-	_, err := c.forward(req, c.conn)
-	return c.fail(req, err)
+	plan := req.decision.Insert
+	if plan != nil && req.opaque {
+		plan.Withhold(insert.ErrOpaque)
+	}
+	if plan == nil || req.opaque {
+		return c.fail(req, c.relayInsert(req))
+	}
+	t := &tokened{client: c, req: req, plan: plan}
+	if plan.HasInlineData() {
+		return c.fail(req, t.deliver())
+	}
+	return c.fail(req, t.upload())
+}
+
+// relayInsert passes an INSERT on as it comes.
+func (c *client) relayInsert(req *request) error {
+	upstreams := c.Cluster.ForRead()
+	if key := req.decision.Affinity; key != "" {
+		upstreams = c.Cluster.ForKey(key)
+	}
+	up, err := c.acquire(upstreams...)
+	if err == nil {
+		c.pin(up, req)
+		_, err = c.run(up, req, exchange{out: c.conn, finish: req.finish})
+	}
+	return err
+}
+
+// deliver seals the plan and sends the insert, more than once if need be.
+func (t *tokened) deliver() error {
+	settings, err := t.plan.Seal(t.ctx)
+	if err != nil {
+		return err
+	}
+	query := t.queryWith(settings)
+	ctx, giveUp := context.WithCancel(t.ctx)
+	defer giveUp()
+	var abandoned error // of the attempt during which the client left or cancelled
+	route := insert.Route{Cluster: t.Cluster, Send: func(_ context.Context, attempt insert.Attempt) error {
+		query.ID = attempt.QueryID
+		end, err := t.attempt(attempt.Upstream, query)
+		if _, gone := errors.AsType[*lastWords](err); gone || end.cancelled {
+			abandoned = err
+			giveUp()
+		}
+		return err
+	}}
+	if t.pinned != nil {
+		route.Session, route.Bound = t.pinned.Upstream, true
+	}
+	err = t.plan.Deliver(ctx, route)
+	if abandoned != nil {
+		return abandoned
+	}
+	return err
+}
+
+func (t *tokened) queryWith(settings []statement.Setting) *protocol.Query {
+	query := *t.req.query
+	for _, setting := range settings {
+		query.Set(setting.Name, setting.Value)
+	}
+	return &query
+}
+
+// attempt relays the reply but for an exception, which it returns. The client
+// gets only whole packets, so that a replay's can follow them.
+func (t *tokened) attempt(upstream *pool.Upstream, query *protocol.Query) (ending, error) {
+	up, err := t.open(upstream, query)
+	if err != nil {
+		return ending{}, err
+	}
+	var packet bytes.Buffer
+	end, err := t.relay(up, exchange{out: &packet, backlog: t.blocks, afterPacket: func(reply protocol.Reply) {
+		if !reply.Last() {
+			if _, err := packet.WriteTo(t.conn); err != nil {
+				t.cancel()
+			}
+		}
+	}})
+	if lost, ok := errors.AsType[*lostError](err); ok {
+		lost.midPacket = false
+	}
+	switch {
+	case err != nil:
+		return end, err
+	case end.exception != nil:
+		return end, rejection{end.exception}
+	}
+	t.req.finish(end.Result)
+	if err := t.write(packet.Bytes()); err != nil {
+		return end, &lastWords{cause: err}
+	}
+	return end, nil
+}
+
+func (t *tokened) connect(upstream *pool.Upstream) (*lease, error) {
+	up, err := t.acquire(upstream)
+	if exception, ok := errors.AsType[*protocol.Exception](err); ok {
+		return nil, rejection{exception}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", insert.ErrNotSent, err)
+	}
+	return up, nil
+}
+
+// open sends the query, and returns when the server is ready for the blocks.
+func (t *tokened) open(upstream *pool.Upstream, query *protocol.Query) (*lease, error) {
+	up, err := t.connect(upstream)
+	if err != nil {
+		return nil, err
+	}
+	if t.blocks == nil {
+		if err := t.req.send(up, query); err != nil {
+			t.release(up, broken)
+			return nil, err
+		}
+		return up, nil
+	}
+	invited, err := t.invite(up, query)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Equal(invited.header, t.header) {
+		// The server would convert the blocks to the new columns without a word.
+		t.decline(up, invited)
+		return nil, &statement.Refusal{
+			Code: proto.ErrIncompatibleColumns, Table: t.plan.Table,
+			Cause: "the table's columns changed during the insert, so nothing was stored", Remedy: "Send the insert again",
+		}
+	}
+	return up, nil
+}
+
+// rejection is the server's exception, as both the client and the plan need it.
+type rejection struct{ exception *protocol.Exception }
+
+func (r rejection) Error() string { return r.exception.Error() }
+
+func (r rejection) Unwrap() []error {
+	return []error{r.exception, &ch.Exception{Code: proto.Error(r.exception.Code), Name: r.exception.Name, Message: r.exception.Message}}
 }

@@ -21,6 +21,8 @@ type exchange struct {
 	finish func(pipeline.Result)
 	// onOpaque, if set, is called when the reply turns out to have no end that can be found.
 	onOpaque func()
+	// afterPacket, if set, is called whenever out has got a packet to its end.
+	afterPacket func(protocol.Reply)
 	// backlog, if set, goes to the server before anything more from the client.
 	// The reply is read meanwhile, so it can be of any size.
 	backlog io.WriterTo
@@ -113,6 +115,9 @@ func (r *relaying) copyReply() error {
 			return r.lost(err, true)
 		}
 		r.add(packet)
+		if r.afterPacket != nil && r.up.Reader.Flush() == nil {
+			r.afterPacket(packet)
+		}
 		if packet.Code == protocol.ServerData && r.blocks == 1 && r.start == opaqueTables {
 			// A server answers only when it has read all external tables.
 			r.follower = r.follower.resumeAtPacket()

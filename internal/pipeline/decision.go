@@ -26,6 +26,8 @@ type Decision struct {
 	Window time.Duration
 	// Insert is set for an INSERT that is to be spooled and given a token.
 	Insert *insert.Plan
+	// Affinity, if set, picks the server: an INSERT's own token, so that a retry meets its first attempt.
+	Affinity string
 
 	pipeline *Pipeline
 	stmt     *statement.Statement

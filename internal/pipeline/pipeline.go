@@ -109,5 +109,8 @@ func (p *Pipeline) planInsert(ctx context.Context, current *policy.Policy, d *De
 	if plan.WantsToken {
 		d.Insert = plan
 	}
+	if !current.DryRun {
+		d.Affinity = plan.ClientToken
+	}
 	return nil
 }
