@@ -1,0 +1,335 @@
+// Package inserts tests deduplication tokens from the client to the stored rows.
+package inserts
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/proxytest"
+)
+
+// server is the upstream of most tests, and with shard forms the cluster `two`.
+var server, shard *chtest.Server
+
+// profiles each have a user of their name.
+var profiles = map[string]string{
+	"tokenless": "<constraints><insert_deduplication_token><readonly/></insert_deduplication_token></constraints>",
+	"small":     "<max_insert_block_size>100</max_insert_block_size><constraints><max_insert_block_size><max>1000</max></max_insert_block_size></constraints>",
+	"tokened":   "<insert_deduplication_token>from the profile</insert_deduplication_token>",
+	"optedout":  "<deduplicate_insert>disable</deduplicate_insert>",
+	"noquorum":  "<constraints><insert_quorum><readonly/></insert_quorum></constraints>",
+}
+
+func TestMain(m *testing.M) {
+	options := chtest.Options{Users: chtest.User("writer", "default", "<grants><query>GRANT INSERT ON granted.*</query></grants>")}
+	for name, settings := range profiles {
+		options.Profiles += fmt.Sprintf("<%s>%s</%[1]s>", name, settings)
+		options.Users += chtest.User(name, name, "")
+	}
+	var err error
+	if server, shard, err = chtest.StartShards(options); err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	defer shard.Close()
+	m.Run()
+}
+
+const windowed = " ENGINE = MergeTree ORDER BY id SETTINGS non_replicated_deduplication_window = 1000"
+
+// fixture is a database with a table t, and a proxy in front of it.
+type fixture struct {
+	*testing.T
+	native bool // or else HTTP
+	server *chtest.Server
+	db     string
+	proxy  *proxytest.Proxy
+}
+
+// onBoth runs a test once for each protocol.
+func onBoth(t *testing.T, test func(f *fixture)) {
+	t.Run("native", func(t *testing.T) { test(newFixture(t, true, server)) })
+	t.Run("http", func(t *testing.T) { test(newFixture(t, false, server)) })
+}
+
+func newFixture(t *testing.T, native bool, on *chtest.Server) *fixture {
+	f := &fixture{T: t, native: native, server: on, db: on.Database(t)}
+	f.exec("CREATE TABLE $.t (id UInt64)" + windowed)
+	return f
+}
+
+// named puts the database in the place of each dollar sign.
+func (f *fixture) named(text string) string { return strings.ReplaceAll(text, "$", f.db) }
+
+// serve starts a proxy, by default straight in front of the fixture's server.
+func (f *fixture) serve(rules string, upstreams ...chtest.Endpoint) {
+	if upstreams == nil {
+		upstreams = []chtest.Endpoint{f.server.Endpoint}
+	}
+	f.proxy = proxytest.Start(f.T, f.named(rules), upstreams...)
+}
+
+// rule is a policy with one rule for the whole database.
+func rule(keys string) string { return "tables: [{match: '$.*', " + keys + "}]\n" }
+
+// exec goes past the proxy, and returns the last answer.
+func (f *fixture) exec(statements ...string) (answer string) {
+	f.Helper()
+	for _, sql := range statements {
+		answer = f.server.Must(f.T, f.named(sql))
+	}
+	return answer
+}
+
+func (f *fixture) expect(sql, want string) {
+	f.Helper()
+	if got := f.exec(sql); got != want {
+		f.Errorf("%s gives %q, want %q", sql, got, want)
+	}
+}
+
+func (f *fixture) expectRows(table string, want int) {
+	f.Helper()
+	f.expect("SELECT count() FROM $."+table, strconv.Itoa(want))
+}
+
+func (f *fixture) expectMetric(want float64, name string, labels ...string) {
+	f.Helper()
+	for i := range labels {
+		labels[i] = f.named(labels[i])
+	}
+	if got := f.proxy.Metric(f.T, name, labels...); got != want {
+		f.Errorf("%s%v is %v, want %v", name, labels, got, want)
+	}
+}
+
+func (f *fixture) expectError(err error, parts ...string) {
+	f.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), f.named(part)) {
+			f.Errorf("the error is %v, and should say %q", err, part)
+		}
+	}
+}
+
+// sent returns a setting's value in each finished insert of the database, in order.
+func (f *fixture) sent(setting string) []string {
+	f.Helper()
+	lines := f.exec("SYSTEM FLUSH LOGS", `SELECT concat('=', Settings['`+setting+`']) FROM system.query_log
+		WHERE type = 'QueryFinish' AND query_kind = 'Insert' AND is_initial_query AND position(query, '$.') > 0 ORDER BY event_time_microseconds`)
+	var values []string
+	for line := range strings.Lines(lines) {
+		values = append(values, strings.TrimSpace(line[1:]))
+	}
+	return values
+}
+
+// batch is one INSERT of ids: native blocks, or a TSV body.
+type batch struct {
+	table    string // t if empty
+	column   string // id if empty
+	blocks   [][]uint64
+	user     string // default if empty
+	queryID  string
+	settings map[string]string
+	inText   string // a SETTINGS clause
+	compress ch.Compression
+	// before runs ahead of each native block but the first, and of the end.
+	before func(block int) error
+}
+
+// ids returns count blocks of size consecutive ids.
+func ids(first uint64, count, size int) [][]uint64 {
+	blocks := make([][]uint64, count)
+	for i := range count * size {
+		blocks[i/size] = append(blocks[i/size], first+uint64(i))
+	}
+	return blocks
+}
+
+// hundred is the ids from 0 to 99, in four blocks.
+var hundred = batch{blocks: ids(0, 4, 25)}
+
+func (b batch) into(table string) batch {
+	b.table = table
+	return b
+}
+
+func (b batch) as(user string) batch {
+	b.user = user
+	return b
+}
+
+func (b batch) with(setting, value string) batch {
+	b.settings = map[string]string{setting: value}
+	return b
+}
+
+// insert sends batches through the proxy, and each must succeed.
+func (f *fixture) insert(batches ...batch) {
+	f.Helper()
+	for _, b := range batches {
+		if err := f.send(f.proxy.Endpoint, b); err != nil {
+			f.Fatal(err)
+		}
+	}
+}
+
+func (f *fixture) send(to chtest.Endpoint, b batch) error {
+	return b.send(f.Context(), to, f.native, f.db)
+}
+
+func (b batch) send(ctx context.Context, to chtest.Endpoint, native bool, db string) error {
+	ctx, cancel := context.WithTimeout(ctx, chtest.Patience)
+	defer cancel()
+	user, column := cmp.Or(b.user, "default"), cmp.Or(b.column, "id")
+	sql := fmt.Sprintf("INSERT INTO %s.%s (%s) %s ", db, cmp.Or(b.table, "t"), column, b.inText)
+	if !native {
+		body := []byte(sql + "FORMAT TSV\n")
+		for _, id := range slices.Concat(b.blocks...) {
+			body = append(strconv.AppendUint(body, id, 10), '\n')
+		}
+		_, err := to.Post(ctx, user, params(b.queryID, b.settings), string(body))
+		return err
+	}
+	client, err := ch.Dial(ctx, ch.Options{Address: to.Native, User: user, Password: chtest.Password(user), Compression: b.compress})
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return client.Do(ctx, b.query(sql+"VALUES", column))
+}
+
+func (b batch) query(sql, column string) ch.Query {
+	next, data := 1, proto.ColUInt64(b.blocks[0])
+	return ch.Query{
+		Body: sql, QueryID: b.queryID, Settings: nativeSettings(b.settings), Input: proto.Input{{Name: column, Data: &data}},
+		OnInput: func(context.Context) error {
+			if b.before != nil {
+				if err := b.before(next); err != nil {
+					return err
+				}
+			}
+			if next == len(b.blocks) {
+				data = nil
+				return io.EOF
+			}
+			data, next = b.blocks[next], next+1
+			return nil
+		},
+	}
+}
+
+func params(queryID string, settings map[string]string) url.Values {
+	values := url.Values{}
+	for name, value := range settings {
+		values.Set(name, value)
+	}
+	if queryID != "" {
+		values.Set("query_id", queryID)
+	}
+	return values
+}
+
+func nativeSettings(settings map[string]string) (list []ch.Setting) {
+	for name, value := range settings {
+		list = append(list, ch.Setting{Key: name, Value: value, Important: true})
+	}
+	return list
+}
+
+var sessions atomic.Int64
+
+// session returns a function that runs statements, with any data inline, in one session through the proxy.
+func (f *fixture) session() func(sql string) error {
+	if !f.native {
+		values := url.Values{"session_id": {fmt.Sprint(sessions.Add(1))}}
+		return func(sql string) error {
+			_, err := f.proxy.Post(f.Context(), "default", values, f.named(sql))
+			return err
+		}
+	}
+	client, err := ch.Dial(f.Context(), ch.Options{Address: f.proxy.Native})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(func() { client.Close() })
+	return func(sql string) error {
+		return client.Do(f.Context(), ch.Query{Body: f.named(sql), Result: new(proto.Results).Auto()})
+	}
+}
+
+// run has statements succeed in a new session.
+func (f *fixture) run(statements ...string) {
+	f.Helper()
+	do := f.session()
+	for _, sql := range statements {
+		if err := do(sql); err != nil {
+			f.Fatalf("%s: %v", sql, err)
+		}
+	}
+}
+
+// link is a shim in front of both ports of a server or a proxy.
+type link struct {
+	chtest.Endpoint
+	shims []*chtest.Shim
+}
+
+func newLink(t *testing.T, to chtest.Endpoint) *link {
+	native, web := chtest.NewShim(t, to.Native), chtest.NewShim(t, to.HTTP)
+	return &link{chtest.Endpoint{Native: native.Address, HTTP: web.Address}, []*chtest.Shim{native, web}}
+}
+
+// filter gives each port a filter of its own.
+func (l *link) filter(newFilter func() chtest.Filter) {
+	for _, shim := range l.shims {
+		shim.SetFilter(newFilter())
+	}
+}
+
+// marked is an id that shows in the bytes of either protocol.
+const marked = 0x3737373737373737
+
+// markedHundred has marked as its last id.
+var markedHundred = batch{blocks: append(ids(0, 3, 33), []uint64{marked})}
+
+func holdsMark(chunk chtest.Chunk) bool {
+	return chunk.ToServer && (bytes.Contains(chunk.Data, []byte("77777777")) || bytes.Contains(chunk.Data, []byte(strconv.Itoa(marked))))
+}
+
+// loseAcknowledgement cuts the first connection that has carried the marked
+// id, in place of the reply's end. It runs meanwhile first, if that is set.
+func (l *link) loseAcknowledgement(meanwhile func()) {
+	const endOfStream = 5
+	l.filter(func() chtest.Filter {
+		carrier, done := 0, false
+		return func(chunk chtest.Chunk) (int, bool) {
+			if carrier == 0 && holdsMark(chunk) {
+				carrier = chunk.Conn
+			}
+			last := bytes.HasPrefix(chunk.Data, []byte("HTTP/")) || chunk.Data[len(chunk.Data)-1] == endOfStream
+			if done || chunk.Conn != carrier || chunk.ToServer || !last {
+				return len(chunk.Data), false
+			}
+			if done = true; meanwhile != nil {
+				meanwhile()
+			}
+			return 0, true
+		}
+	})
+}

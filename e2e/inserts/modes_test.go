@@ -1,0 +1,253 @@
+package inserts
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+func TestModesDecideWhatARepeatIs(t *testing.T) {
+	first, second := batch{blocks: hundred.blocks, queryID: "first"}, batch{blocks: hundred.blocks, queryID: "second"}
+	other := batch{blocks: ids(100, 4, 25), queryID: "first"}
+	for mode, want := range map[string]int{"auto": 200, "content": 200, "query_id": 300, "request": 400} {
+		t.Run(mode, func(t *testing.T) {
+			onBoth(t, func(f *fixture) {
+				f.serve(rule("token: " + mode))
+				f.insert(first, first, second, other)
+				f.expectRows("t", want)
+				f.expectMetric(4, "inserts_total", "token=injected")
+			})
+		})
+	}
+}
+
+func TestQueryIDModeWithoutAnIDKeepsEveryRequest(t *testing.T) {
+	f := newFixture(t, false, server)
+	f.serve(rule("token: query_id"))
+	f.insert(hundred, hundred)
+	f.expectRows("t", 200)
+}
+
+func TestOffAndDryRunChangeNothing(t *testing.T) {
+	for rules, counted := range map[string]string{rule("token: off"): "none", "dry_run: true\n" + rule("quorum: 2"): "injected"} {
+		onBoth(t, func(f *fixture) {
+			f.serve(rules)
+			f.insert(hundred, batch{blocks: ids(100, 1, 1), user: "tokenless"})
+			f.expectRows("t", 101)
+			for _, setting := range []string{"insert_deduplication_token", "input_format_parallel_parsing", "insert_quorum"} {
+				if got := f.sent(setting); !slices.Equal(got, []string{"", ""}) {
+					f.Errorf("%s: %q", setting, got)
+				}
+			}
+			if got := f.proxy.Metric(f.T, "inserts_total", "token="+counted); got == 0 {
+				f.Errorf("nothing is counted as %s", counted)
+			}
+		})
+	}
+}
+
+func TestWritingABAEndsAtAOnlyWhereEachRequestIsNew(t *testing.T) {
+	for mode, want := range map[string]string{"content": "B", "request": "A"} {
+		onBoth(t, func(f *fixture) {
+			f.exec("CREATE TABLE $.state (id UInt64, v String)" + strings.Replace(windowed, "MergeTree", "ReplacingMergeTree", 1))
+			f.serve(rule("token: " + mode))
+			f.run("INSERT INTO $.state VALUES (1, 'A')", "INSERT INTO $.state VALUES (1, 'B')", "INSERT INTO $.state VALUES (1, 'A')")
+			f.expect("SELECT v FROM $.state FINAL", want)
+		})
+	}
+}
+
+const stamped = "CREATE TABLE $.stamped (id UInt64, at DateTime64(9) DEFAULT now64(9))" + windowed
+
+func TestOmittedClockFieldIsANewWriteUnlessTheModeIsContent(t *testing.T) {
+	sql := "INSERT INTO $.stamped FORMAT JSONEachRow\n"
+	for id := range 100 {
+		sql += fmt.Sprintf("{\"id\":%d}\n", id)
+	}
+	for mode, want := range map[string]int{"content": 100, "auto": 200} {
+		onBoth(t, func(f *fixture) {
+			f.exec(stamped)
+			f.serve(rule("token: " + mode))
+			f.run(sql, sql)
+			f.expectRows("stamped", want)
+		})
+	}
+}
+
+func TestAutoKeepsExactlyTheRepeatsThatClickHouseKeeps(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE FUNCTION $_clock AS () -> now64(9)", stamped,
+			"CREATE TABLE $.chained (id UInt64, at String DEFAULT toString(seed), seed UInt64 MATERIALIZED rand64())"+windowed,
+			"CREATE TABLE $.wrapped (id UInt64, at DateTime64(9) DEFAULT $_clock())"+windowed,
+			"CREATE TABLE $.steady (id UInt64, at String DEFAULT lower(toString(id)))"+windowed)
+		f.serve("")
+		for _, insert := range []string{
+			"stamped (id) VALUES (1)", "stamped VALUES (1, '2026-01-01')", "stamped VALUES (1, NULL)", "stamped VALUES (1, DEFAULT)",
+			"stamped FORMAT TSV\n1\t2026-01-01\n", "stamped FORMAT TSV\n1\t\\N\n", "stamped FORMAT TSV\nid\n1\n",
+			"stamped SETTINGS input_format_tsv_empty_as_default = 1 FORMAT TSV\n1\t\n",
+			"stamped FORMAT CSV\n1,2026-01-01\r\n", "stamped FORMAT CSV\n1,\n", "stamped FORMAT CSV\n1, ", "stamped FORMAT CSV\n\"id\"\n1\n",
+			"stamped FORMAT CSVWithNames\nid\n1\n", "stamped FORMAT TSKV\nid=1\n", "stamped FORMAT JSONCompactEachRow\n[1, null]\n",
+			"stamped (* EXCEPT (id)) FORMAT JSONEachRow {}",
+			"chained FORMAT JSONEachRow {\"id\":1}", "wrapped FORMAT JSONEachRow {\"id\":1}", "steady FORMAT JSONEachRow {\"id\":1}",
+		} {
+			table, sql := "$."+strings.Fields(insert)[0], "INSERT INTO $."+insert
+			alone := f.exec("TRUNCATE "+table, sql, sql, "SELECT count() FROM "+table)
+			f.exec("TRUNCATE " + table)
+			f.run(sql, sql)
+			if got := f.exec("SELECT count() FROM " + table); got != alone {
+				f.Errorf("%q twice gives %s rows, and %s without the proxy", insert, got, alone)
+			}
+		}
+	})
+}
+
+func TestWhatItsTextDoesNotIdentifyGetsNoContentToken(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE $.source (id UInt64) ENGINE = Memory")
+		f.serve(rule("token: content"))
+		for _, sql := range []string{
+			"INSERT INTO $.t VALUES (rand64())",
+			"INSERT INTO $.t FORMAT Values (1), /* 'x */ (toUnixTimestamp64Nano(now64(9)))",
+			"INSERT INTO $.t VALUES ((SELECT max(id) FROM $.source))",
+			"INSERT INTO $.t SELECT max(id) FROM $.source",
+			"INSERT INTO $.t SELECT id + rand64() FROM input('id UInt64') FORMAT TSV\n1\n",
+		} {
+			if f.native && strings.Contains(sql, "input(") {
+				continue // the native protocol takes its data in blocks
+			}
+			f.exec("TRUNCATE $.t")
+			for range 2 {
+				f.exec("INSERT INTO $.source SELECT count() + 2 FROM $.source")
+				f.run(sql)
+			}
+			f.expect("SELECT count() FROM $.t WHERE id != 1", "2")
+		}
+		if slices.ContainsFunc(f.sent("insert_deduplication_token"), func(token string) bool { return strings.HasPrefix(token, "chproxy-dedup-v1") }) {
+			f.Error("a content token was sent")
+		}
+		f.expectMetric(6, "inserts_unprotected_total", "reason=not_constant")
+	})
+}
+
+func TestExpressionLateInALargeBodyIsFound(t *testing.T) {
+	f := newFixture(t, false, server)
+	f.exec("CREATE TABLE $.texts (id UInt64, s String)" + windowed)
+	f.serve("")
+	sql := "INSERT INTO $.texts VALUES (0, '" + strings.Repeat("x", 9<<20) + "'), (rand64(), '')"
+	f.run(sql, sql)
+	f.expectRows("texts", 4)
+}
+
+func TestClientsOwnTokenIsLeftAlone(t *testing.T) {
+	other := batch{blocks: ids(100, 4, 25)}
+	for name, mark := range map[string]func(batch) batch{
+		"request": func(b batch) batch { return b.with("insert_deduplication_token", "own") },
+		"text": func(b batch) batch {
+			return batch{blocks: b.blocks, inText: "SETTINGS insert_deduplication_token = 'own'"}
+		},
+		"profile": func(b batch) batch { return b.as("tokened") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBoth(t, func(f *fixture) {
+				f.serve("")
+				f.insert(mark(hundred), mark(other))
+				f.expectRows("t", 100)
+				f.expectMetric(2, "inserts_total", "table=$.t", "token=client")
+			})
+		})
+	}
+	onBoth(t, func(f *fixture) {
+		f.serve("")
+		values := func(first int) string {
+			return "INSERT INTO $.t VALUES " + f.exec(fmt.Sprintf("SELECT number FROM numbers(%d, 100) FORMAT Values", first))
+		}
+		f.run("SET insert_deduplication_token = 'own'", values(0), values(100))
+		f.expectRows("t", 100)
+		f.run("SET insert_deduplication_token = 'own'", "SET insert_deduplication_token = ''", values(100))
+		f.expectMetric(1, "inserts_total", "token=injected")
+	})
+}
+
+func TestOptOutIsLeftAlone(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.serve("")
+		f.insert(hundred.with("deduplicate_insert", "disable"), hundred.as("optedout"), batch{blocks: hundred.blocks, inText: "SETTINGS deduplicate_insert = 'disable'"})
+		f.expectRows("t", 300)
+		f.insert(hundred.with("insert_deduplicate", "0"), batch{blocks: hundred.blocks, inText: "SETTINGS insert_deduplication_token = ''"})
+		f.run("SET deduplicate_insert = 'disable'", "INSERT INTO $.t VALUES (1)")
+		if got := slices.Compact(f.sent("insert_deduplication_token")); !slices.Equal(got, []string{""}) {
+			f.Errorf("tokens: %q", got)
+		}
+		f.expectMetric(6, "inserts_total", "token=none")
+		f.expectMetric(0, "inserts_unprotected_total")
+	})
+}
+
+func TestSettingsThatDefeatATokenWithholdIt(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.serve("")
+		f.insert(batch{blocks: ids(0, 1, 1), inText: "SETTINGS input_format_parallel_parsing = 1"},
+			batch{blocks: ids(1, 1, 1), inText: "SETTINGS profile = 'tokened'"},
+			batch{blocks: ids(2, 1, 1)}.with("allow_settings_after_format_in_insert", "1"))
+		f.expectRows("t", 3)
+		f.expectMetric(3, "inserts_total", "token=none")
+		f.expectMetric(3, "inserts_unprotected_total", "reason=settings")
+	})
+}
+
+func TestUserWhoMayNotSetWhatATokenNeedsIsToldWhatToChange(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.serve(rule("quorum: 2"))
+		f.expectError(f.send(f.proxy.Endpoint, hundred.as("tokenless")), "chproxy-dedup: $.t", "insert_deduplication_token", "`token: off`", "452")
+		f.expectError(f.send(f.proxy.Endpoint, hundred.as("small")), "max_insert_block_size = 1048449", "`token: off`")
+		f.expectError(f.send(f.proxy.Endpoint, hundred.as("noquorum")), "insert_quorum = 2", "`quorum`")
+		f.expectError(f.send(f.proxy.Endpoint, hundred.as("viewer")), "READONLY", "viewer")
+		f.expectError(f.send(f.proxy.Endpoint, hundred.as("writer")), "ACCESS_DENIED")
+		f.expectError(f.send(f.proxy.Endpoint, hundred.into("absent")), "UNKNOWN_TABLE")
+		f.expectRows("t", 0)
+		f.expectMetric(0, "inserts_total", "table=$.absent")
+	})
+}
+
+func TestQuorumGoesWithInsertsThatSetNone(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.serve(rule("quorum: 2, quorum_timeout: 7s"))
+		f.insert(hundred, hundred.with("insert_quorum", "3"), hundred.with("insert_quorum", "0"),
+			hundred.with("insert_quorum_timeout", "9000"), hundred.with("insert_deduplication_token", "own"))
+		f.run("INSERT INTO $.t SELECT 1")
+		for setting, want := range map[string][]string{
+			"insert_quorum":          {"2", "3", "", "2", "2", "2"},
+			"insert_quorum_timeout":  {"7000", "", "", "9000", "7000", "7000"},
+			"insert_quorum_parallel": {"0", "", "", "0", "0", "0"},
+			"async_insert":           {"0", "", "", "0", "0", "0"},
+		} {
+			if got := f.sent(setting); !slices.Equal(got, want) {
+				f.Errorf("%s: %q, want %q", setting, got, want)
+			}
+		}
+	})
+}
+
+// The test server accepts the setting, but runs every insert synchronously.
+func TestAsyncInsertsKeepTheirSettingAndAllTheirPartitions(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE $.parted (id UInt64)" + strings.Replace(windowed, "ORDER", "PARTITION BY id % 4 ORDER", 1))
+		f.serve("")
+		var writers sync.WaitGroup
+		for i := range uint64(8) {
+			writers.Go(func() {
+				if err := f.send(f.proxy.Endpoint, batch{table: "parted", blocks: ids(i/2*10, 1, 10)}.with("async_insert", "1")); err != nil {
+					f.Error(err)
+				}
+			})
+		}
+		writers.Wait()
+		f.expectRows("parted", 40)
+		f.insert(hundred.with("async_insert", "0"))
+		if got := f.sent("async_insert"); len(got) != 9 || slices.Index(got, "0") != 8 {
+			f.Errorf("async_insert: %q", got)
+		}
+	})
+}
