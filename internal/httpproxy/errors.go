@@ -86,12 +86,21 @@ func tooManyFields() error {
 	return unreadable(fmt.Sprintf("the request has more than %d parameters or form fields", maxFields), "Send fewer")
 }
 
-func tooLarge(limit int64) error {
+func tooLarge(limit int) error {
 	return &statement.Refusal{
 		Code:   proto.ErrQueryIsTooLarge,
 		Reason: "too_large",
 		Cause:  fmt.Sprintf("the statement is longer than the limit of %d bytes", limit),
 		Remedy: "Shorten it, or raise limits.max_query_bytes in the policy",
+	}
+}
+
+func tooManyLarge(budget int64) error {
+	return &statement.Refusal{
+		Code:   proto.ErrMemoryLimitExceeded,
+		Reason: "statement_memory",
+		Cause:  fmt.Sprintf("the large statements in progress have used up the %d MiB that they share", budget>>20),
+		Remedy: "Try again later",
 	}
 }
 

@@ -38,9 +38,11 @@ func (x *exchange) serve(r *http.Request) error {
 	if !x.request.runsSQL() {
 		return x.servePage()
 	}
+	room := &allowance{limit: int(x.policy.Limits.MaxQueryBytes), shared: &x.textBytes}
+	defer room.release()
 	forms := x.Spools.New(x.policy.Spool)
 	defer forms.Close()
-	if err := x.request.readStatement(x.client, x.policy.Limits.MaxQueryBytes, forms); err != nil {
+	if err := x.request.readStatement(x.client, room, forms); err != nil {
 		return x.refuse(err)
 	}
 	x.client.setPatience(dataPatience)

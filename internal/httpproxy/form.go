@@ -40,20 +40,21 @@ func (f *form) Write(p []byte) (int, error) {
 type formReader struct {
 	*request
 	text []byte
-	// room is what the fields may still hold in memory.
-	room, limit int64
+	room *allowance
+	// fieldBytes counts the names and values so far, which share the statement's limit.
+	fieldBytes int
 }
 
 // readForm joins the URL's and the form's query fields with nothing between
 // them. Like the server, it ignores Content-Encoding and decompress.
-func (r *request) readForm(body io.Reader, limit int64, parts *spool.Spool) error {
+func (r *request) readForm(body io.Reader, room *allowance, parts *spool.Spool) error {
 	mediaType, attributes, err := mime.ParseMediaType(r.header.Get("Content-Type"))
 	if err != nil || mediaType != "multipart/form-data" || r.method != http.MethodPost {
 		return unreadable("a multipart form needs POST and a Content-Type with a boundary", "Correct the request")
 	}
 	r.form = &form{parts: parts}
 	r.form.writer = multipart.NewWriter(r.form)
-	reader := formReader{request: r, text: []byte(strings.Join(r.params.all("query"), "")), room: limit, limit: limit}
+	reader := formReader{request: r, text: []byte(strings.Join(r.params.all("query"), "")), room: room}
 	for received := multipart.NewReader(body, attributes["boundary"]); ; {
 		part, err := received.NextRawPart()
 		if err == io.EOF {
@@ -66,10 +67,10 @@ func (r *request) readForm(body io.Reader, limit int64, parts *spool.Spool) erro
 			return brokenBody(err)
 		}
 	}
-	if _, err := io.Copy(io.Discard, bodyReader{io.LimitReader(body, limit)}); err != nil {
+	if _, err := io.Copy(io.Discard, bodyReader{io.LimitReader(body, int64(room.limit))}); err != nil {
 		return err
 	}
-	return r.readText(reader.text, http.NoBody, limit)
+	return r.readText(reader.text, http.NoBody, room)
 }
 
 func (f *formReader) readPart(part *multipart.Part) error {
@@ -84,8 +85,8 @@ func (f *formReader) readPart(part *multipart.Part) error {
 	if f.form.count == maxFields {
 		return tooManyFields()
 	}
-	if f.room -= int64(len(name)); f.room < 0 {
-		return tooLarge(f.limit)
+	if f.fieldBytes += len(name); f.fieldBytes > f.room.limit {
+		return tooLarge(f.room.limit)
 	}
 	if _, isTable := disposition["filename"]; isTable {
 		return f.readTable(cmp.Or(name, "_data"), part)
@@ -104,12 +105,13 @@ func (f *formReader) readTable(name string, content io.Reader) error {
 }
 
 func (f *formReader) readField(name string, content io.Reader) error {
-	value, err := io.ReadAll(io.LimitReader(content, f.room+1))
-	if err != nil {
+	field := textReader{rest: content, room: f.room}
+	if err := field.readTo(f.room.limit - f.fieldBytes + 1); err != nil {
 		return err
 	}
-	if f.room -= int64(len(value)); f.room < 0 {
-		return tooLarge(f.limit)
+	value := field.text
+	if f.fieldBytes += len(value); f.fieldBytes > f.room.limit {
+		return tooLarge(f.room.limit)
 	}
 	if name == "query" {
 		f.text = append(f.text, value...)

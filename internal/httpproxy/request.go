@@ -71,15 +71,15 @@ func (r *request) runsSQL() bool {
 }
 
 // readStatement reads the body up to the end of the SQL text. A form is held in forms.
-func (r *request) readStatement(body io.Reader, limit int64, forms *spool.Spool) error {
+func (r *request) readStatement(body io.Reader, room *allowance, forms *spool.Spool) error {
 	if err := r.describe(); err != nil {
 		return err
 	}
 	var err error
 	if strings.HasPrefix(r.header.Get("Content-Type"), "multipart/form-data") {
-		err = r.readForm(body, limit, forms)
+		err = r.readForm(body, room, forms)
 	} else {
-		err = r.readPlain(body, limit)
+		err = r.readPlain(body, room)
 	}
 	r.statement.Settings = r.settings()
 	r.header.Del("Content-Type")
@@ -87,7 +87,7 @@ func (r *request) readStatement(body io.Reader, limit int64, forms *spool.Spool)
 	return err
 }
 
-func (r *request) readPlain(body io.Reader, limit int64) error {
+func (r *request) readPlain(body io.Reader, room *allowance) error {
 	if text, _ := r.params.first("query"); text != "" {
 		r.urlText = text + "\n"
 	}
@@ -95,7 +95,7 @@ func (r *request) readPlain(body io.Reader, limit int64) error {
 	if err != nil {
 		return err
 	}
-	return r.readText([]byte(r.urlText), decoded, limit)
+	return r.readText([]byte(r.urlText), decoded, room)
 }
 
 // describe fills in all of the statement that the URL and the headers give.

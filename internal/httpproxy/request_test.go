@@ -3,12 +3,14 @@ package httpproxy
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/hex"
 	"errors"
 	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 
@@ -31,7 +33,7 @@ func read(t *testing.T, rawQuery string, header http.Header, body io.Reader) (*r
 	if err != nil {
 		return nil, err
 	}
-	return r, r.readStatement(body, testLimit, forms)
+	return r, r.readStatement(body, &allowance{limit: testLimit, shared: new(atomic.Int64)}, forms)
 }
 
 func TestADecisionsSettingsReplaceTheRequests(t *testing.T) {
@@ -134,4 +136,25 @@ func FuzzReadStatement(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAQuestionToASessionCarriesOnlyWhatDefinesIt(t *testing.T) {
+	const kept = "user=u&role=r&session_id=s&session_timeout=5&session_check=1"
+	r, err := read(t, kept+"&close_session=1&query_id=q&compress=1&param_a=1&limit=1", http.Header{"Accept-Encoding": {"gzip"}}, http.NoBody)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := r.question("SELECT 1", sessionParams...)
+	if got := c.params.encode(); got != kept+"&default_format=RawBLOB" || c.header.Get("Accept-Encoding") != "" {
+		t.Errorf("the question has the parameters %q and the headers %v", got, c.header)
+	}
+}
+
+// The test server has no bz2, so this is the only check of that decoder.
+func TestABzip2BodyIsDecoded(t *testing.T) {
+	const packed = "425a6839314159265359acc39b2e0000031e00400020000a040c002000310c010699a1ce0a145dc914e14242b30e6cb8"
+	body := hex.NewDecoder(strings.NewReader(packed))
+	if r, err := read(t, "", http.Header{"Content-Encoding": {"bz2"}}, body); err != nil || r.statement.SQL != "SELECT 1" {
+		t.Errorf("got %+v and error %v", r, err)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"chproxy-dedup/internal/answers"
@@ -49,6 +50,7 @@ type Server struct {
 	cut      context.CancelFunc
 	// connections counts those whose goroutine may still run a request.
 	connections sync.WaitGroup
+	textBytes   atomic.Int64 // see allowance
 }
 
 type connKey struct{}

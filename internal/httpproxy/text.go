@@ -20,43 +20,47 @@ const (
 type textReader struct {
 	text  []byte
 	rest  io.Reader
+	room  *allowance
 	ended bool
 	other bool // the first word rules out an INSERT
 }
 
 // readText separates the statement from an INSERT's data. The stream is start, then rest.
-func (r *request) readText(start []byte, rest io.Reader, limit int64) error {
-	reader := textReader{text: start, rest: rest}
-	insert, err := reader.findData(int(limit))
+func (r *request) readText(start []byte, rest io.Reader, room *allowance) error {
+	reader := textReader{text: start, rest: rest, room: room}
+	insert, err := reader.findData()
 	if err == nil && insert != nil && strings.EqualFold(insert.Format, "Values") {
-		insert, err = reader.searchValues(insert, int(limit))
+		insert, err = reader.searchValues(insert)
 		r.unseenValues = insert != nil && !reader.ended
+	}
+	if err != nil {
+		return err
 	}
 	end := len(reader.text)
 	if insert != nil {
 		end = insert.DataStart
 		r.data = io.MultiReader(bytes.NewReader(reader.text[end:]), rest)
 	}
-	if err == nil && end > int(limit) {
-		return tooLarge(limit)
+	if end > room.limit {
+		return tooLarge(room.limit)
 	}
 	r.statement.SQL = string(reader.text[:end])
-	return err
+	return nil
 }
 
 // findData reads until it is certain where an INSERT's data begins. It returns
 // nil at the stream's end or past the limit. A short text is looked at after
 // every read, so that a slow upload is not held up; a long one only as it doubles.
-func (t *textReader) findData(limit int) (*sqltext.InsertClause, error) {
+func (t *textReader) findData() (*sqltext.InsertClause, error) {
 	for {
-		if insert := t.settledInsert(); insert != nil || t.ended || len(t.text) > limit {
+		if insert := t.settledInsert(); insert != nil || t.ended || len(t.text) > t.room.limit {
 			return insert, nil
 		}
 		goal := 2 * len(t.text)
 		if len(t.text) < shortTextBytes {
 			goal = len(t.text) + 1
 		}
-		if err := t.readTo(min(goal, limit+1)); err != nil {
+		if err := t.readTo(min(goal, t.room.limit+1)); err != nil {
 			return nil, err
 		}
 	}
@@ -64,13 +68,13 @@ func (t *textReader) findData(limit int) (*sqltext.InsertClause, error) {
 
 // searchValues returns nil if the data has a subquery. That is a read, so the
 // data then counts as part of the statement.
-func (t *textReader) searchValues(insert *sqltext.InsertClause, limit int) (*sqltext.InsertClause, error) {
+func (t *textReader) searchValues(insert *sqltext.InsertClause) (*sqltext.InsertClause, error) {
 	if err := t.readTo(insert.DataStart + valuesWindow); err != nil {
 		return nil, err
 	}
 	var values sqltext.Values
 	if _, _ = values.Write(t.text[insert.DataStart:]); values.HasSubquery() {
-		return nil, t.readTo(limit + 1)
+		return nil, t.readTo(t.room.limit + 1)
 	}
 	return insert, nil
 }
@@ -78,7 +82,11 @@ func (t *textReader) searchValues(insert *sqltext.InsertClause, limit int) (*sql
 func (t *textReader) readTo(length int) error {
 	for len(t.text) < length && !t.ended {
 		if len(t.text) == cap(t.text) {
-			t.text = slices.Grow(t.text, max(shortTextBytes, min(len(t.text), length-len(t.text))))
+			more := max(shortTextBytes, min(len(t.text), length-len(t.text)))
+			if err := t.room.take(more); err != nil {
+				return err
+			}
+			t.text = slices.Grow(t.text, more)
 		}
 		n, err := t.rest.Read(t.text[len(t.text):cap(t.text)])
 		t.text, t.ended = t.text[:len(t.text)+n], err == io.EOF
