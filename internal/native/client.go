@@ -177,18 +177,18 @@ func (c *client) linger(packet []byte) {
 // unreadable explains to the client why its packet could not be read, unless
 // the cause is the connection itself. It returns nil for nil.
 func (c *client) unreadable(err error) error {
-	var refusal *statement.Refusal
+	refusal, refused := errors.AsType[*statement.Refusal](err)
 	switch {
+	case refused:
 	case errors.Is(err, protocol.ErrTooLarge):
-		refusal = &statement.Refusal{Code: proto.ErrLimitExceeded, Reason: "size_limit", Remedy: "Send less; for a query, limits.max_query_bytes in the policy raises the limit"}
+		refusal = &statement.Refusal{Code: proto.ErrLimitExceeded, Reason: "size_limit", Cause: err.Error(), Remedy: "Send less; for a query's text, limits.max_query_bytes in the policy raises the limit"}
 	case errors.Is(err, protocol.ErrUnsupported):
-		refusal = &statement.Refusal{Code: proto.ErrUnsupportedMethod, Reason: "unsupported_client"}
+		refusal = &statement.Refusal{Code: proto.ErrUnsupportedMethod, Reason: "unsupported_client", Cause: err.Error()}
 	case errors.Is(err, protocol.ErrMalformed):
-		refusal = &statement.Refusal{Code: proto.ErrUnexpectedPacketFromClient, Reason: "malformed_request"}
+		refusal = &statement.Refusal{Code: proto.ErrUnexpectedPacketFromClient, Reason: "malformed_request", Cause: err.Error()}
 	default:
 		return err
 	}
-	refusal.Cause = err.Error()
 	c.Pipeline.Refuse(statement.Native, refusal)
 	return farewell(refusal)
 }

@@ -1,11 +1,9 @@
 package native
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -28,7 +26,7 @@ type request struct {
 	decision *pipeline.Decision
 	// tables are the scalars, the external tables and the empty block after
 	// them, as they came. If opaque is set, the rest is still with the client.
-	tables    bytes.Buffer
+	tables    heldTables
 	hasTables bool
 	opaque    bool
 	finished  bool
@@ -46,7 +44,11 @@ func (r *request) finish(result pipeline.Result) {
 // send writes query, which is r.query or a changed copy, and what belongs behind it.
 func (r *request) send(up *lease, query *protocol.Query) error {
 	packet := query.Append(make([]byte, 0, len(query.Text)+512))
-	if _, err := up.Write(append(packet, r.tables.Bytes()...)); err != nil {
+	_, err := up.Write(append(packet, r.tables.head...))
+	if err == nil && r.tables.rest != nil {
+		_, err = r.tables.rest.WriteTo(up.Conn.Conn)
+	}
+	if err != nil {
 		return up.lost(err)
 	}
 	return nil
@@ -60,7 +62,8 @@ func (c *client) query() error {
 		return c.unreadable(err)
 	}
 	c.format = query.Format
-	req := &request{query: query, stmt: c.statementOf(query)}
+	req := &request{query: query, stmt: c.statementOf(query), tables: heldTables{config: c.Config}}
+	defer req.tables.close()
 	if cancelled, err := c.readTables(req); err != nil {
 		return c.unreadable(err)
 	} else if cancelled {
@@ -86,34 +89,6 @@ func (c *client) query() error {
 	}
 	_, err = c.forward(req, c.conn)
 	return c.fail(req, err)
-}
-
-// readTables holds the external tables back until all their names are known,
-// since each hides a real table of that name.
-func (c *client) readTables(req *request) (cancelled bool, err error) {
-	for {
-		code, err := c.in.Next()
-		if err != nil {
-			return false, err
-		}
-		if code == protocol.ClientCancel {
-			c.in.SkipCode()
-			return true, nil
-		}
-		block, err := c.in.CopyData(&req.tables, nil, c.format)
-		req.opaque = errors.Is(err, protocol.ErrOpaque)
-		if block.End || err != nil && !req.opaque {
-			return false, err
-		}
-		req.hasTables = true
-		// The server names a table that has none.
-		if name := cmp.Or(block.Table, "_data"); code == protocol.ClientData && !slices.Contains(req.stmt.ExternalTables, name) {
-			req.stmt.ExternalTables = append(req.stmt.ExternalTables, name)
-		}
-		if req.opaque {
-			return false, nil
-		}
-	}
 }
 
 func (c *client) statementOf(query *protocol.Query) *statement.Statement {

@@ -17,6 +17,7 @@ import (
 	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/pool"
 )
 
@@ -29,6 +30,7 @@ type Config struct {
 	Cluster  *pool.Cluster
 	Pool     *pool.Pool
 	Answers  *answers.Cache
+	Spools   *spool.Store
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 }

@@ -66,7 +66,7 @@ func (s *Server) serve(ctx context.Context) error {
 	entrance := gate.New(s.gateRules, s.metrics)
 	services := map[net.Listener]service{
 		entrance.Guard(s.sockets.native, statement.Native): native.New(native.Config{
-			Pipeline: s.pipeline, Cluster: s.cluster, Pool: connections, Answers: s.answers, Metrics: s.metrics, Log: s.log,
+			Pipeline: s.pipeline, Cluster: s.cluster, Pool: connections, Answers: s.answers, Spools: &s.spools, Metrics: s.metrics, Log: s.log,
 		}),
 		entrance.Guard(s.sockets.http, statement.HTTP): httpproxy.New(httpproxy.Config{
 			Pipeline: s.pipeline, Cluster: s.cluster, Answers: s.answers, Spools: &s.spools, Metrics: s.metrics, Log: s.log,
