@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/pires/go-proxyproto"
+
+	"chproxy-dedup/internal/tap"
 )
 
 const (
@@ -72,6 +74,7 @@ func (u *Upstream) configure(server Server) {
 		MaxIdleConnsPerHost: httpMaxIdle,
 		IdleConnTimeout:     httpIdleTimeout,
 	}
+	tap.Install(transport)
 	if old := u.route.Swap(&route{server, transport}); old != nil {
 		old.transport.CloseIdleConnections()
 	}
