@@ -5,45 +5,70 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/pool"
 	"chproxy-dedup/protocol"
 )
 
+// A server stops a query within about 100 ms of losing its connection. Until
+// then it turns away a second one with the same id.
+const (
+	stopPause = 50 * time.Millisecond
+	stopWaits = 40
+)
+
 // forward sends a request and relays its reply to out. It reports whether that
 // reply is complete: seen to its end, with no exception and no Cancel. An error
 // is for fail, since the client has not been told.
 //
-// A read whose connection fails before the reply's first byte is sent again: to
-// each server at most once, and once more if the connection came from the pool.
+// A read whose connection fails before the reply's first byte is sent again.
 func (c *client) forward(req *request, out io.Writer) (complete bool, err error) {
-	upstreams := c.Cluster.ForRead()
-	up, err := c.acquire(upstreams...)
+	x := exchange{out: out, finish: req.finish, onOpaque: req.onOpaque}
+	left := attempts{upstreams: c.Cluster.ForRead(), waits: stopWaits}
+	up, err := c.acquire(left.upstreams...)
 	for err == nil {
 		c.pin(up, req)
-		failed, stale := up.Upstream, up.Reused()
+		upstream, reused := up.Upstream, up.Reused()
 		var end ending
-		end, err = c.run(up, req, exchange{out: out, finish: req.finish, onOpaque: req.onOpaque})
-		if !c.mayRetry(req, end, err) {
+		end, err = c.run(up, req, x)
+		lost, _ := errors.AsType[*lostError](err)
+		if lost == nil || lost.replied || end.clientSent || !c.mayResend(req) || !left.after(lost, upstream, reused) {
 			return end.complete(), err
 		}
-		upstreams = upstreams[slices.Index(upstreams, failed)+1:]
-		if stale {
-			upstreams = slices.Concat(upstreams, []*pool.Upstream{failed})
+		if !x.resent {
+			x.resent = true
+			c.Metrics.ReadRetries.WithLabelValues(string(statement.Native)).Inc()
 		}
-		if len(upstreams) == 0 {
-			break
-		}
-		c.Metrics.ReadRetries.WithLabelValues(string(statement.Native)).Inc()
-		up, err = c.borrow(c.Pool.Fresh, upstreams...)
+		up, err = c.borrow(c.Pool.Fresh, left.upstreams...)
 	}
 	return false, err
 }
 
-func (c *client) mayRetry(req *request, end ending, err error) bool {
-	lost, ok := errors.AsType[*lostError](err)
-	return ok && !lost.replied && !end.clientSent && req.decision.Retryable && !req.opaque && c.pinned == nil && c.ctx.Err() == nil
+func (c *client) mayResend(req *request) bool {
+	return req.decision.Retryable && !req.opaque && c.pinned == nil && c.ctx.Err() == nil
+}
+
+// attempts are what is left to try for a read.
+type attempts struct {
+	upstreams []*pool.Upstream
+	waits     int
+}
+
+// after reports whether anything is left once failed has. Each server gets one
+// attempt, and another at the end if the first was on a pooled connection.
+func (a *attempts) after(lost *lostError, failed *pool.Upstream, reused bool) bool {
+	if errors.Is(lost.cause, errStillRunning) && a.waits > 0 {
+		a.waits--
+		time.Sleep(stopPause)
+		return true
+	}
+	a.upstreams = a.upstreams[slices.Index(a.upstreams, failed)+1:]
+	if reused {
+		a.upstreams = slices.Concat(a.upstreams, []*pool.Upstream{failed})
+	}
+	return len(a.upstreams) > 0
 }
 
 // run sends a request on up, relays the reply and releases up.

@@ -5,13 +5,16 @@ import (
 	"io"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"chproxy-dedup/internal/pipeline"
 	"chproxy-dedup/protocol"
 )
 
 var (
-	errBothOpaque = errors.New("both the client's data and the server's reply hold a type whose size cannot be worked out. Turn on compression in the client")
-	errTooEarly   = errors.New("the client sent a request before the reply to its last had ended")
+	errBothOpaque   = errors.New("both the client's data and the server's reply hold a type whose size cannot be worked out. Turn on compression in the client")
+	errTooEarly     = errors.New("the client sent a request before the reply to its last had ended")
+	errStillRunning = errors.New("a query with its id is still running")
 )
 
 // exchange says how to relay one reply.
@@ -28,6 +31,8 @@ type exchange struct {
 	backlog io.WriterTo
 	// start is where the client's stream stands once the backlog is sent.
 	start position
+	// resent makes it errStillRunning if the server has not yet stopped the first attempt.
+	resent bool
 }
 
 // ending is how a reply ended.
@@ -113,6 +118,9 @@ func (r *relaying) copyReply() error {
 		}
 		if err != nil {
 			return r.lost(err, true)
+		}
+		if e := packet.Exception; r.resent && !r.output.used && e != nil && e.Code == int32(proto.ErrQueryWithSameIDIsAlreadyRunning) {
+			return r.lost(errStillRunning, false)
 		}
 		r.add(packet)
 		if r.afterPacket != nil && r.up.Reader.Flush() == nil {

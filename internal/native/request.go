@@ -43,7 +43,7 @@ func (r *request) finish(result pipeline.Result) {
 
 // send writes query, which is r.query or a changed copy, and what belongs behind it.
 func (r *request) send(up *lease, query *protocol.Query) error {
-	packet := query.Append(make([]byte, 0, len(query.Text)+512))
+	packet := query.Append(make([]byte, 0, len(query.Text)+len(r.tables.head)+1024))
 	_, err := up.Write(append(packet, r.tables.head...))
 	if err == nil && r.tables.rest != nil {
 		_, err = r.tables.rest.WriteTo(up.Conn.Conn)
