@@ -1,5 +1,7 @@
 package finder
 
+import "slices"
+
 // cte is a named subquery. In a recursive one, the name still means the table
 // within anchor, the first arm.
 type cte struct{ body, anchor Span }
@@ -51,13 +53,13 @@ func (p *parser) withItem(name, end int) int {
 		return p.expression(name, end, inItem)
 	}
 	declared := cte{body: p.Inside(i)}
-	if first := p.subquery(i, nil); first != nil {
+	if first := p.subquery(i, nil).first; first != nil {
 		declared.anchor = first.Span
 	}
 	if p.current.ctes == nil {
 		p.current.ctes = map[string]cte{}
 	}
-	p.current.ctes[p.Value(name)] = declared
+	p.current.ctes[p.Value(name)], p.current.ctesEnd = declared, declared.body.End
 	return p.After(i)
 }
 
@@ -83,4 +85,27 @@ func (s *Source) Binding(name string) Binding {
 		sealed = sealed || scope.Sealed
 	}
 	return Unbound
+}
+
+// Circular reports whether a source may be part of a circle of common table
+// expressions. On reaching a name for the second time, the server takes it for
+// a table.
+func (s *Statement) Circular(source *Source, name string) bool {
+	for scope := source.Select; scope != nil; scope = scope.Parent {
+		if named, found := scope.ctes[name]; found && scope.With < source.Span.First && !named.body.Has(source.Span.First) && source.Span.First < scope.ctesEnd {
+			return s.looksAhead(scope)
+		}
+	}
+	return false
+}
+
+// looksAhead reports whether a WITH list uses a name before declaring it, as any circle must.
+func (s *Statement) looksAhead(scope *Select) bool {
+	if scope.looksAhead == nil {
+		scope.looksAhead = new(slices.ContainsFunc(s.Sources, func(source *Source) bool {
+			at := source.Span.First
+			return source.Kind == Table && scope.With < at && at < scope.ctes[s.Value(source.Name)].body.First
+		}))
+	}
+	return *scope.looksAhead
 }

@@ -90,7 +90,7 @@ func (p *parser) word(i, end int, operandDue bool) (int, bool) {
 	case p.Is(i-1, "AS") && operandDue:
 		p.addAlias(i)
 		return next, false
-	case p.Is(i, "SELECT") && p.startsQuery(i):
+	case (p.Is(i, "SELECT") || p.sealed && p.Is(i-1, "(")) && p.startsQuery(i):
 		return p.query(Span{i, end}, nil).end, false
 	case p.Is(i, "JOIN"), p.Is(i, "FROM") && !p.continuesWithFrom(i):
 		p.Doubtful = p.Doubtful || p.startsSource(next)
@@ -140,10 +140,13 @@ func (p *parser) star(i int) {
 func (p *parser) brackets(i int) {
 	inside := p.Inside(i)
 	switch {
+	case p.IsAny(i-1, "view", "viewIfPermitted"):
+		outer := p.place
+		p.sealed = true
+		p.expression(inside.First, inside.End, inBrackets)
+		p.place = outer
 	case p.Is(i, "(") && p.startsQuery(i):
 		p.subquery(i, nil)
-	case p.Is(i, "(") && p.IsAny(i-1, "view", "viewIfPermitted"):
-		p.expression(inside.First, inside.End, inBrackets)
 	case p.IsAny(i-1, fromFunctions...):
 		p.parts(p.Split(inside, "FROM"))
 	case p.Is(i-1, "position"):

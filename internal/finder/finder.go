@@ -54,7 +54,7 @@ type Select struct {
 	Children []*Select
 	// Implicit is set if the keyword is missing, as in a join in parentheses.
 	Implicit bool
-	// Sealed is set for the argument of view(), which is analysed on its own.
+	// Sealed is set within view() and EXPLAIN, which are analysed on their own.
 	Sealed bool
 	// Remote is set within the arguments of remote() and cluster().
 	Remote bool
@@ -77,9 +77,11 @@ type Select struct {
 	// Paths are the first tokens of the dotted names.
 	Paths []int
 
-	ctes      map[string]cte
-	recursive bool
-	firstArm  *Select // whose WITH reaches this arm
+	ctes       map[string]cte
+	ctesEnd    int
+	looksAhead *bool
+	recursive  bool
+	firstArm   *Select // whose WITH reaches this arm
 }
 
 // Kind is what a source is.

@@ -122,7 +122,6 @@ func (p *parser) tableName(source *Source, i int) int {
 func (p *parser) tableFunction(name, open int) {
 	outer := p.place
 	p.remote = p.remote || p.IsAny(name, "remote", "remoteSecure", "cluster", "clusterAllReplicas")
-	p.sealed = p.IsAny(name, "view", "viewIfPermitted")
 	p.brackets(open)
 	p.place = outer
 }

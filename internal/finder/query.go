@@ -85,22 +85,26 @@ func (p *parser) isSetOperator(i int) bool {
 
 // parsed is a query's first SELECT, and the token after the query.
 type parsed struct {
-	first *Select
-	end   int
+	first   *Select
+	end     int
+	several bool // it has more arms
 }
 
 // query reads SELECTs joined by set operators. The WITH of the first reaches
-// the others.
+// the others, unless parentheses group it with another.
 func (p *parser) query(span Span, firstArm *Select) parsed {
 	whole := p.arm(span, firstArm)
 	last := whole.first
+	if !whole.several {
+		firstArm = whole.first
+	}
 	for whole.end < span.End && p.isSetOperator(whole.end) {
 		i := whole.end + 1
 		if p.IsAny(i, "ALL", "DISTINCT") {
 			i++
 		}
-		next := p.arm(Span{i, span.End}, whole.first)
-		last, whole.end = next.first, next.end
+		next := p.arm(Span{i, span.End}, firstArm)
+		last, whole.end, whole.several = next.first, next.end, true
 	}
 	if p.current == nil && last != nil {
 		p.Shared = append(p.Shared, last.Settings...)
@@ -112,10 +116,13 @@ func (p *parser) arm(span Span, firstArm *Select) parsed {
 	i := span.First
 	switch {
 	case p.Is(i, "EXPLAIN"):
+		outer := p.place
+		p.sealed = true
 		p.preamble(Span{i + 1, span.End})
+		p.place = outer
 		return parsed{end: span.End}
 	case p.Is(i, "(") && p.startsQuery(i):
-		return parsed{p.subquery(i, firstArm), p.After(i)}
+		return p.subquery(i, firstArm)
 	}
 	s := p.open(i)
 	s.firstArm = firstArm
@@ -124,15 +131,16 @@ func (p *parser) arm(span Span, firstArm *Select) parsed {
 	end := p.clauses(span)
 	p.place = outer
 	p.close(s, end)
-	return parsed{s, end}
+	return parsed{first: s, end: end}
 }
 
 // subquery reads the query in the brackets that open at token i.
-func (p *parser) subquery(i int, firstArm *Select) *Select {
+func (p *parser) subquery(i int, firstArm *Select) parsed {
 	inside := p.Inside(i)
 	query := p.query(inside, firstArm)
 	p.preamble(Span{query.end, inside.End})
-	return query.first
+	query.end = p.After(i)
+	return query
 }
 
 func (p *parser) open(first int) *Select {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/internal/statement"
 )
@@ -31,6 +32,7 @@ type Decision struct {
 
 	pipeline *Pipeline
 	stmt     *statement.Statement
+	read     *reads.Plan
 	insert   *insert.Plan // of any INSERT
 	began    time.Time
 	dryRun   bool
@@ -54,6 +56,9 @@ func (d *Decision) Finish(result Result) {
 	}
 	if d.insert != nil {
 		d.insert.Finish(result.Deduplicated)
+	}
+	if d.read != nil && !result.Cached && !d.dryRun {
+		d.read.Observe(time.Since(d.began), result.RowsRead)
 	}
 	d.account(result)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -16,6 +17,7 @@ import (
 	"chproxy-dedup/internal/claims"
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/policy"
@@ -34,12 +36,13 @@ type Config struct {
 // Pipeline is safe for concurrent use.
 type Pipeline struct {
 	config Config
+	reads  *reads.Planner
 	recent history
 }
 
 // New returns a pipeline. It starts nothing, and needs no closing.
 func New(config Config) *Pipeline {
-	return &Pipeline{config: config}
+	return &Pipeline{config: config, reads: reads.NewPlanner(config.Catalog, reads.DefaultThresholds())}
 }
 
 // Policy returns the current policy. Ask per request, so that a reload reaches open connections.
@@ -48,6 +51,7 @@ func (p *Pipeline) Policy() *policy.Policy { return p.config.Policy() }
 // Invalidate forgets all that was derived from the server or from an earlier policy.
 func (p *Pipeline) Invalidate() {
 	p.config.Catalog.Invalidate()
+	p.reads.Reset()
 	p.config.Answers.Reset(p.Policy().Cache)
 }
 
@@ -92,6 +96,16 @@ func (p *Pipeline) plan(ctx context.Context, current *policy.Policy, d *Decision
 			Reason: "nesting_limit",
 			Cause:  fmt.Sprintf("the statement nests %d brackets, and the limit is %d", text.Depth, limit),
 			Remedy: "Flatten it, or raise limits.max_nesting in the policy",
+		}
+	}
+	if text.Reads && !who.AlwaysEventual() {
+		plan, err := p.reads.Plan(ctx, d.stmt, text, who)
+		if err != nil {
+			return err
+		}
+		d.read, d.SQL, d.Settings = plan, plan.SQL, slices.Clip(plan.Settings)
+		if text.Kind == sqltext.Select {
+			d.Window = plan.Window
 		}
 	}
 	if text.Kind == sqltext.Insert {

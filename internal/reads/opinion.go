@@ -1,0 +1,208 @@
+package reads
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/AfterShip/clickhouse-sql-parser/parser"
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/rewrite"
+)
+
+// The parser recurses without a limit, on brackets and on chains of operators,
+// and a stack overflow cannot be recovered from.
+const (
+	maxParsedBytes = 32 << 10
+	maxParsedDepth = 200
+)
+
+var errSyntax = errors.New("the server cannot parse the statement")
+
+// confirm checks that the finder missed no table. The parser gives a second
+// opinion. It rejects valid SQL and has faults of its own, so the server
+// settles what it cannot.
+func (e *environment) confirm(text *sqltext.Text, result *rewrite.Result) (Path, error) {
+	found := finder.Parse(text)
+	if !found.Doubtful && !slices.ContainsFunc(found.Sources, func(s *finder.Source) bool { return !s.In }) || text.Kind == sqltext.Mutation || e.who.AlwaysEventual() {
+		return ByFinder, nil
+	}
+	names := e.tableNames(found)
+	if !found.Doubtful {
+		if len(text.SQL) > maxParsedBytes || text.Depth > maxParsedDepth {
+			return ByFinder, nil
+		}
+		parsed, err := parserTables(text.SQL)
+		if err == nil && missing(parsed, names) == "" {
+			return ByParser, nil
+		}
+		if err != nil && !slices.ContainsFunc(result.Reads, func(r rewrite.Read) bool { return !r.Rule.Freshness.Eventual() }) {
+			return ByFinder, nil
+		}
+	}
+	return ByServer, e.askServer(found, names)
+}
+
+// tableNames spells the finder's tables as the parser and the server do.
+func (e *environment) tableNames(found *finder.Statement) []string {
+	var names []string
+	for _, source := range found.Sources {
+		if source.Kind != finder.Table || source.In {
+			continue
+		}
+		name := placeholder(found, source.Name)
+		if source.Database != finder.None {
+			name = placeholder(found, source.Database) + "." + name
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+// placeholder returns a name, with a parameter's own name for its value.
+func placeholder(found *finder.Statement, i int) string {
+	if found.IsParam(i) {
+		return found.Value(i + 1)
+	}
+	return found.Value(i)
+}
+
+// missing returns a name that is listed more often than it was found.
+func missing(listed, found []string) string {
+	counts := map[string]int{}
+	for _, name := range found {
+		counts[name]++
+	}
+	for _, name := range listed {
+		if counts[name]--; counts[name] < 0 {
+			return name
+		}
+	}
+	return ""
+}
+
+// parserTables lists the tables that the parser sees after FROM and JOIN.
+func parserTables(sql string) (names []string, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the parser panicked: %v", cause)
+		}
+	}()
+	statements, err := parser.NewParser(sql).ParseStmts()
+	for _, parsed := range statements {
+		parser.Walk(parsed, func(node parser.Expr) bool {
+			if source, ok := node.(*parser.TableExpr); ok {
+				names = append(names, tableOf(source.Expr)...)
+			}
+			return true
+		})
+	}
+	return names, err
+}
+
+func tableOf(source parser.Expr) []string {
+	if aliased, ok := source.(*parser.AliasExpr); ok {
+		source = aliased.Expr
+	}
+	table, ok := source.(*parser.TableIdentifier)
+	switch {
+	case !ok:
+		return nil
+	case table.Database == nil:
+		return []string{table.Table.Name}
+	}
+	return []string{table.Database.Name + "." + table.Table.Name}
+}
+
+// askServer compares the finder's tables with those of EXPLAIN AST.
+func (e *environment) askServer(found *finder.Statement, names []string) error {
+	rows, err := e.ask(catalog.Query{SQL: "EXPLAIN AST " + queryOf(found)})
+	switch {
+	case err != nil && !ch.IsException(err):
+		return err
+	case ch.IsErr(err, proto.ErrSyntaxError) && e.isSyntaxError(found.Text):
+		return errSyntax
+	case (err != nil || len(rows) == 0) && found.Doubtful:
+		return e.unlocated("")
+	}
+	var listed []string
+	for _, row := range rows {
+		if name, ok := strings.CutPrefix(strings.TrimLeft(row[0], " "), "TableIdentifier "); ok {
+			name, _, _ = strings.Cut(name, " (alias ")
+			listed = append(listed, name)
+		}
+	}
+	// The server lists a WITH clause twice at times, so without a doubt only the names count.
+	if !found.Doubtful {
+		slices.Sort(listed)
+		listed = slices.Compact(listed)
+	}
+	if name := missing(listed, names); name != "" {
+		return e.unlocated(name)
+	}
+	return nil
+}
+
+// unlocated refuses a statement with a table that the finder missed, or may have.
+func (e *environment) unlocated(name string) error {
+	if e.who.Read(e.database, "*").PassUnsupported {
+		e.basis.fleeting = true
+		return nil
+	}
+	cause := "the proxy cannot tell which tables the statement reads"
+	if name != "" {
+		cause = "the server reads " + sqltext.QuoteName(name) + " in a place where the proxy finds no table"
+	}
+	return &statement.Refusal{Reason: "syntax", Cause: cause, Remedy: "Quote the names that are keywords, or write that part of the statement another way"}
+}
+
+// queryOf returns the statement as EXPLAIN AST can take it: without its data,
+// and without parameters, which would need values.
+func queryOf(found *finder.Statement) string {
+	var sql strings.Builder
+	if n := len(found.Selects); n > 0 && found.Selects[n-1].Implicit {
+		sql.WriteString("SELECT ")
+	}
+	copied := found.At(0).Start
+	for i := 0; i < len(found.Tokens); i++ {
+		if !found.IsParam(i) {
+			continue
+		}
+		sql.WriteString(found.SQL[copied:found.At(i).Start])
+		if found.Is(i+3, "Identifier") {
+			sql.WriteString(sqltext.QuoteName(found.Value(i + 1)))
+		} else {
+			sql.WriteString(" 1 ")
+		}
+		i = found.After(i) - 1
+		copied = found.At(i).End
+	}
+	sql.WriteString(found.SQL[copied:found.At(len(found.Tokens)-1).End])
+	return sql.String()
+}
+
+// isSyntaxError reports whether the server is sure to reject the statement as
+// it stands. The answer could differ only under settings that affect parsing.
+func (e *environment) isSyntaxError(text *sqltext.Text) bool {
+	for name := range e.settings {
+		if name == "dialect" || name == "implicit_select" || name == "max_query_size" || name == "allow_settings_after_format_in_insert" {
+			return false
+		}
+	}
+	if text.Kind == sqltext.Other || text.Kind == sqltext.Insert && !text.Insert.Select {
+		return false
+	}
+	sql := text.SQL
+	if text.Insert != nil && text.Insert.DataStart >= 0 {
+		sql = sql[:text.Insert.DataStart]
+	}
+	_, err := e.ask(catalog.Query{SQL: "SELECT formatQuery(" + sqltext.QuoteString(sql) + ")"})
+	return ch.IsErr(err, proto.ErrSyntaxError) && !strings.Contains(err.Error(), "Max query size")
+}

@@ -1,0 +1,127 @@
+package rewrite
+
+import (
+	"slices"
+
+	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sqltext"
+)
+
+// Two settings hold SQL. It can read tables, and the first runs where PREWHERE does.
+const (
+	tableFilters = "additional_table_filters"
+	resultFilter = "additional_result_filter"
+)
+
+type tableFilter struct{ table, condition string }
+
+// parseTableFilters reads a map such as {'orders': 'qty > 1'}.
+func parseTableFilters(value string) []tableFilter {
+	text := sqltext.Scan(value)
+	var strings []string
+	for i, token := range text.Tokens {
+		if token.Kind == sqltext.String {
+			strings = append(strings, text.Value(i))
+		}
+	}
+	var filters []tableFilter
+	for ; len(strings) >= 2; strings = strings[2:] {
+		filters = append(filters, tableFilter{strings[0], strings[1]})
+	}
+	return filters
+}
+
+// filterFor returns the first filter for a table or its alias, as the server does.
+func (d *document) filterFor(s *finder.Select, name Name, alias string) string {
+	for _, filter := range parseTableFilters(d.effective(s, tableFilters)) {
+		if filter.table == alias && alias != "" || filter.table == name.String() || filter.table == name.Table && name.Database == d.Database {
+			return filter.condition
+		}
+	}
+	return ""
+}
+
+func (d *document) tableFilter(r *reference) string {
+	alias := ""
+	if r.source.Alias != finder.None {
+		alias = d.name(r.source.Alias)
+	}
+	return d.filterFor(r.source.Select, r.table.Name, alias)
+}
+
+// deferFilters moves a wrapped table's filter to after the deduplication.
+func (d *document) deferFilters(r *reference) *Refusal {
+	condition := d.tableFilter(r)
+	if condition != "" && !r.source.In {
+		r.filters = append(r.filters, compose("(%s)", d.filterDocument(condition, r.source.Select).whole()))
+	}
+	off := Override{tableFilters, "{}"}
+	for _, l := range r.leaves {
+		early := l.log != nil || l.barrier // FINAL itself runs before the filter
+		switch {
+		case !early:
+		case l.table != r.table && d.filterFor(r.source.Select, l.table.Name, "") != "" || condition != "" && r.view != nil:
+			return &Refusal{Reason: "setting", Cause: tableFilters + " would filter a table beneath it before deduplication", Remedy: "Write the filter in WHERE"}
+		case condition == "":
+		case !d.maySet(off):
+			return fixedSetting(off, "a filter that runs before deduplication can bring back an old row")
+		default:
+			l.pins = append(l.pins, off)
+		}
+	}
+	return nil
+}
+
+func (d *document) filterDocument(condition string, s *finder.Select) *document {
+	filter := d.nested(condition, finder.ParseExpression, s)
+	filter.rewrite()
+	return filter
+}
+
+// exactFilters returns the value of one of the two settings with its
+// subqueries made exact, and whether that changed it.
+func (d *document) exactFilters(name, value string) (string, bool) {
+	changed := false
+	exact := func(condition string) string {
+		if filter := d.filterDocument(condition, nil); filter.changed() {
+			changed = true
+			return filter.whole().render(nil)
+		}
+		return condition
+	}
+	if name == resultFilter {
+		value = exact(value)
+		return value, changed
+	}
+	var entries []fragment
+	for _, filter := range parseTableFilters(value) {
+		entries = append(entries, raw(sqltext.QuoteString(filter.table)+": "+sqltext.QuoteString(exact(filter.condition))))
+	}
+	return compose("{%s}", join(entries, ", ")).render(nil), changed
+}
+
+func (d *document) rewriteWrittenFilters() {
+	for _, setting := range slices.Concat(d.settings[tableFilters], d.settings[resultFilter]) {
+		value, changed := d.exactFilters(setting.Name, d.written(setting))
+		if !changed {
+			continue
+		}
+		if setting.Name == resultFilter {
+			value = sqltext.QuoteString(value)
+		}
+		d.replace(finder.Span{First: setting.First, End: setting.Last + 1}, raw(value))
+		d.survey.obstruct("its SETTINGS would have to change")
+	}
+}
+
+func (d *document) rewriteRequestFilters() {
+	for _, name := range []string{tableFilters, resultFilter} {
+		setting, first := d.Setting(name), len(d.result.Reads)
+		switch value, changed := d.exactFilters(name, setting.Value); {
+		case changed && setting.Fixed:
+			d.declineFrom(first, "setting", "this user's "+name+" reads it, and cannot be changed", "Write FINAL in the filter")
+		case changed:
+			d.override(name, value)
+		}
+	}
+}

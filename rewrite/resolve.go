@@ -1,0 +1,199 @@
+package rewrite
+
+import (
+	"cmp"
+	"slices"
+
+	"chproxy-dedup/policy"
+)
+
+// leaf is a table that holds rows, or a view, as one reference reaches it.
+type leaf struct {
+	table *Table
+	// shown is the name under which the caller may hear of it.
+	shown Name
+	rule  policy.Read
+	route route
+	// unseen says why nothing is known of the table but its name.
+	unseen *Refusal
+	method
+}
+
+// route is what stands between a reference and a leaf.
+type route struct {
+	steps int
+	// child is set for the tables that the Merge table in front reads itself.
+	child    bool
+	buffered bool
+	// distributed is set beneath a Distributed table, and shardingKeys has the
+	// key of each one that may have several shards.
+	distributed  bool
+	shardingKeys []string
+}
+
+// front is what the rules of a view, Merge or Distributed table add to the
+// rules of the tables beneath it.
+type front struct {
+	shown Name
+	// named is the strictest rule that names one of them.
+	named *policy.Read
+	// log is the nearest rule with a key.
+	log          *policy.Read
+	pass, quorum bool
+}
+
+func (f front) behind(table *Table, rule policy.Read) front {
+	if !table.Hidden && table.Name != (Name{}) {
+		f.shown = table.Name
+	}
+	if rule.Named && (f.named == nil || rule.Freshness < f.named.Freshness) {
+		f.named = &rule
+	}
+	if len(rule.Key) > 0 {
+		f.log = &rule
+	}
+	f.pass, f.quorum = f.pass || rule.PassUnsupported, f.quorum || rule.Quorum
+	return f
+}
+
+// tighten returns a table's own rule, with what the front adds.
+func (f front) tighten(rule policy.Read) policy.Read {
+	if f.named != nil && f.named.Freshness < rule.Freshness {
+		rule.Freshness, rule.Caller, rule.Line, rule.Hinted = f.named.Freshness, f.named.Caller, f.named.Line, f.named.Hinted
+	}
+	if f.log != nil && len(rule.Key) == 0 {
+		rule.Key, rule.Version, rule.Deleted, rule.Strategy = f.log.Key, f.log.Version, f.log.Deleted, f.log.Strategy
+	}
+	if f.named != nil && cmp.Or(rule.Strategy, policy.StrategyAuto) == policy.StrategyAuto {
+		rule.Strategy = f.named.Strategy
+	}
+	rule.PassUnsupported, rule.Quorum = rule.PassUnsupported || f.pass, rule.Quorum || f.quorum
+	return rule
+}
+
+func isServerDatabase(name string) bool {
+	return name == "system" || name == "information_schema" || name == "INFORMATION_SCHEMA"
+}
+
+func (w *rewriter) lookup(name Name) *Table {
+	if w.err != nil {
+		return nil
+	}
+	table, err := w.Table(name)
+	w.fail(err)
+	return table
+}
+
+func (w *rewriter) ruleOf(name Name) policy.Read {
+	if name == (Name{}) { // a table function
+		return policy.Read{Freshness: policy.Eventual}
+	}
+	return w.Rule(name.Database, name.Table)
+}
+
+// leaves follows a table to those that hold its rows.
+func (d *document) leaves(table *Table, f front, via route) []*leaf {
+	if via.steps > maxIndirection {
+		d.fail(tooIndirect())
+		return nil
+	}
+	rule := d.ruleOf(table.Name)
+	switch table.Engine {
+	case "Merge":
+		return d.children(table, f.behind(table, rule), via)
+	case "MaterializedView", "Alias", "Buffer", "Distributed":
+		return d.target(table, rule, f.behind(table, rule), via)
+	case "Remote", "RemoteSecure":
+		return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), onAnotherServer())}
+	}
+	l := &leaf{table: table, shown: table.Name, rule: f.tighten(rule), route: via}
+	if table.Hidden {
+		l.shown = f.shown
+	}
+	return []*leaf{l}
+}
+
+func (d *document) target(table *Table, rule policy.Read, f front, via route) []*leaf {
+	name := table.Target
+	name.Database = cmp.Or(name.Database, table.Name.Database, d.Database)
+	switch {
+	case name.Table == "" && table.Engine == "Buffer":
+		return []*leaf{{table: table, shown: f.shown, rule: f.tighten(rule), route: via}}
+	case name.Table == "":
+		return []*leaf{unseenLeaf(f.shown, f.tighten(rule), unseenTable())}
+	case isServerDatabase(name.Database):
+		d.result.Volatile = true
+		return nil
+	}
+	via.steps, via.child = via.steps+1, false
+	via.buffered = via.buffered || table.Engine == "Buffer"
+	if table.Engine == "Distributed" {
+		via.distributed = true
+		if d.Shards(table.Cluster) != 1 {
+			via.shardingKeys = append(slices.Clip(via.shardingKeys), table.ShardingKey)
+		}
+	}
+	target := d.lookup(name)
+	if isInner(name) {
+		// It has no name that a rule could know, so it takes the view's rule.
+		f.named = new(f.tighten(rule))
+		if target != nil {
+			hidden := *target
+			hidden.Hidden, target = true, &hidden
+		}
+	}
+	if target == nil {
+		return []*leaf{unseenLeaf(cmp.Or(f.shown, name), f.tighten(d.ruleOf(name)), unseenTable())}
+	}
+	leaves := d.leaves(target, f, via)
+	if isInner(name) && len(leaves) == 1 {
+		leaves[0].rule = *f.named
+	}
+	return leaves
+}
+
+func isInner(name Name) bool {
+	const prefix = ".inner"
+	return len(name.Table) > len(prefix) && name.Table[:len(prefix)] == prefix
+}
+
+func (d *document) children(merge *Table, f front, via route) []*leaf {
+	if merge.Children == nil {
+		return []*leaf{unseenLeaf(f.shown, f.tighten(d.ruleOf(merge.Name)), unseenTable())}
+	}
+	names, err := d.Matching(*merge.Children)
+	d.fail(err)
+	via.steps, via.child = via.steps+1, via.steps == 0
+	var leaves []*leaf
+	for _, name := range names {
+		if isServerDatabase(name.Database) {
+			d.result.Volatile = true
+			continue
+		}
+		// The server skips the children that the reader cannot see.
+		if child := d.lookup(name); child != nil && name != merge.Name && (!child.Hidden || d.privileged) {
+			leaves = append(leaves, d.leaves(child, f, via)...)
+		}
+	}
+	return leaves
+}
+
+func unseenLeaf(shown Name, rule policy.Read, why *Refusal) *leaf {
+	return &leaf{table: &Table{}, shown: shown, rule: rule, unseen: why}
+}
+
+func unseenTable() *Refusal {
+	return &Refusal{
+		Reason: "unseen_table",
+		Cause:  "it reads a table whose definition the proxy cannot see",
+		Remedy: "Give the policy a catalog account with SHOW TABLES and SHOW COLUMNS on that table, which must exist on this server",
+	}
+}
+
+func onAnotherServer() *Refusal {
+	return &Refusal{
+		Reason: "remote_table",
+		Cause:  "it is read from another server, whose tables the proxy cannot see",
+		Remedy: "Read it through a Distributed table or cluster(), or make it eventual",
+	}
+}

@@ -1,0 +1,245 @@
+package rewrite
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sqltext"
+)
+
+// The settings that can defeat FINAL, with their safe values.
+var (
+	acrossPartitions = Override{"do_not_merge_across_partitions_select_final", "0"}
+	latePruning      = Override{"defer_partition_pruning_after_final", "1"}
+	exactSkipIndexes = Override{"use_skip_indexes_if_final_exact_mode", "1"}
+	lateRowPolicy    = Override{"apply_row_policy_after_final", "1"}
+	noSkipIndexes    = Override{"use_skip_indexes_if_final", "0"}
+	ownFinal         = Override{"analyzer_compatibility_apply_final_to_all_joined_tables", "0"}
+	sharedSnapshot   = Override{"enable_shared_storage_snapshot_in_query", "1"}
+	analyzer         = Override{"allow_experimental_analyzer", "1"}
+	analyzerAlias    = Override{"enable_analyzer", "1"}
+	scopedWith       = Override{"enable_scopes_for_with_statement", "1"}
+)
+
+// Hazards lists the settings under which FINAL alone can return an old row,
+// each with its safe value.
+func Hazards() []Override {
+	return []Override{acrossPartitions, latePruning, exactSkipIndexes, lateRowPolicy}
+}
+
+// dated are the settings whose default was once the unsafe value, which
+// `compatibility` brings back.
+var dated = []Override{latePruning, exactSkipIndexes, lateRowPolicy, ownFinal, sharedSnapshot, analyzer, scopedWith}
+
+// defaults are ClickHouse 26.7's, for the settings read here whose default is not zero or empty.
+var defaults = map[string]string{
+	"dialect": "clickhouse", "enable_global_with_statement": "1", "join_default_strictness": "ALL", "enable_reads_from_query_cache": "1",
+	latePruning.Name: "1", exactSkipIndexes.Name: "1", lateRowPolicy.Name: "1", noSkipIndexes.Name: "1",
+	sharedSnapshot.Name: "1", analyzer.Name: "1", analyzerAlias.Name: "1", scopedWith.Name: "1",
+}
+
+// overflow is a mode that silently drops rows once one of its limits is reached.
+type overflow struct {
+	mode   string
+	limits []string
+}
+
+var (
+	// A read that stops early may have seen a key's old row and not its new one.
+	readOverflows = []overflow{
+		{"read_overflow_mode", []string{"max_rows_to_read", "max_bytes_to_read"}},
+		{"read_overflow_mode_leaf", []string{"max_rows_to_read_leaf", "max_bytes_to_read_leaf"}},
+		{"timeout_overflow_mode", []string{"max_execution_time"}},
+		{"timeout_overflow_mode_leaf", []string{"max_execution_time_leaf"}},
+	}
+	sortLimits  = overflow{"sort_overflow_mode", []string{"max_rows_to_sort", "max_bytes_to_sort"}}
+	groupLimits = overflow{"group_by_overflow_mode", []string{"max_rows_to_group_by"}}
+	setLimits   = overflow{"set_overflow_mode", []string{"max_rows_in_set", "max_bytes_in_set"}}
+	otherLimits = []overflow{
+		{"result_overflow_mode", []string{"max_result_rows", "max_result_bytes"}},
+		{"join_overflow_mode", []string{"max_rows_in_join", "max_bytes_in_join"}},
+		{"distinct_overflow_mode", []string{"max_rows_in_distinct", "max_bytes_in_distinct"}},
+		{"transfer_overflow_mode", []string{"max_rows_to_transfer", "max_bytes_to_transfer"}},
+	}
+)
+
+// means reports whether a value as written is the given one. Empty text is a zero or a default.
+func means(written, value string) bool {
+	switch strings.ToLower(written) {
+	case "":
+		return value == "0" || value == "throw" || value == ""
+	case "true":
+		return value == "1"
+	case "false":
+		return value == "0"
+	}
+	return strings.EqualFold(written, value)
+}
+
+// written returns a value from a SETTINGS clause.
+func (d *document) written(setting sqltext.Setting) string {
+	for i := setting.First; i <= setting.Last; i++ {
+		d.value(i)
+	}
+	switch {
+	case setting.Param:
+		return d.name(setting.First)
+	case setting.Default:
+		return defaults[setting.Name]
+	}
+	return setting.Value
+}
+
+// mayLack reports whether a setting may have another value anywhere in the
+// statement. Which SETTINGS clause governs which SELECT differs between
+// versions, so any of them counts. A setting that the server lacks counts as off.
+func (d *document) mayLack(safe Override) bool {
+	lacks, known := d.unsafe[safe]
+	if known {
+		return lacks
+	}
+	if d.parent != nil {
+		lacks = d.parent.mayLack(safe)
+	} else {
+		lacks = !means(d.Setting(safe.Name).Value, safe.Value)
+	}
+	for _, setting := range d.settings[safe.Name] {
+		lacks = !means(d.written(setting), safe.Value) || lacks
+	}
+	lacks = lacks || len(d.settings["compatibility"]) > 0 && slices.Contains(dated, safe)
+	d.unsafe[safe] = lacks
+	return lacks
+}
+
+// mayHave reports whether any of the settings may be other than zero or empty.
+func (d *document) mayHave(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return d.mayLack(Override{name, "0"}) })
+}
+
+func (d *document) mayDrop(o overflow) bool {
+	return d.mayLack(Override{o.mode, "throw"}) && d.mayHave(o.limits...)
+}
+
+func (d *document) mayUseOldAnalyzer() bool {
+	return d.mayLack(analyzer) || !d.Setting(analyzerAlias.Name).Unknown && d.mayLack(analyzerAlias)
+}
+
+// maySet reports whether the server accepts a setting from this caller.
+func (d *document) maySet(o Override) bool {
+	setting := d.Setting(o.Name)
+	return !setting.Unknown && (!setting.Fixed || means(setting.Value, o.Value))
+}
+
+// effective returns a setting's value within one SELECT.
+func (d *document) effective(s *finder.Select, name string) string {
+	last := func(list []sqltext.Setting) (string, bool) {
+		for _, setting := range slices.Backward(list) {
+			if setting.Name == name {
+				return d.written(setting), true
+			}
+		}
+		return "", false
+	}
+	if len(d.settings[name]) > 0 {
+		for ; s != nil; s = s.Parent {
+			if value, ok := last(s.Settings); ok {
+				return value
+			}
+		}
+		if value, ok := last(d.Shared); ok {
+			return value
+		}
+	}
+	if d.parent != nil {
+		return d.parent.effective(d.scope, name)
+	}
+	return d.Setting(name).Value
+}
+
+// force gives a setting a value throughout the statement, if the caller may.
+func (d *document) force(o Override) bool {
+	if !d.maySet(o) {
+		return false
+	}
+	d.forced[o.Name] = o.Value
+	if !means(d.Setting(o.Name).Value, o.Value) {
+		d.override(o.Name, o.Value)
+	}
+	return true
+}
+
+// neutraliseWritten corrects the SETTINGS clauses, which would beat the request's settings.
+func (d *document) neutraliseWritten() {
+	for name, value := range d.forced {
+		for _, setting := range d.settings[name] {
+			if means(d.written(setting), value) {
+				continue
+			}
+			corrected := raw(settingValue(value))
+			if !d.IsAny(setting.First-1, "=", "==") {
+				corrected = compose("%s = %s", raw(name), corrected)
+			}
+			d.replace(finder.Span{First: setting.First, End: setting.Last + 1}, corrected)
+			d.survey.obstruct("its SETTINGS would have to change")
+		}
+	}
+}
+
+func settingValue(value string) string {
+	if value == "0" || value == "1" || value == "{}" {
+		return value
+	}
+	return sqltext.QuoteString(value)
+}
+
+// settingsClause pins settings within one subquery, where nothing can override them.
+func settingsClause(pins []Override) fragment {
+	pins = slices.Clone(pins)
+	slices.SortFunc(pins, func(a, b Override) int { return cmp.Compare(a.Name, b.Name) })
+	var entries []fragment
+	for _, pin := range slices.Compact(pins) {
+		entries = append(entries, raw(pin.Name+" = "+settingValue(pin.Value)))
+	}
+	return clause("SETTINGS", entries, ", ")
+}
+
+func fixedSetting(o Override, effect string) *Refusal {
+	return &Refusal{
+		Reason: "setting",
+		Cause:  effect + ", and this user cannot set " + o.Name,
+		Remedy: "Give the user's profile " + o.Name + " = " + settingValue(o.Value) + ", or make that setting changeable",
+	}
+}
+
+// guardAnswer keeps the server from answering with less than it has now.
+func (d *document) guardAnswer(l *leaf) *Refusal {
+	if d.mayHave("skip_unavailable_shards") || slices.ContainsFunc(slices.Concat(readOverflows, otherLimits, []overflow{sortLimits, groupLimits, setLimits}), d.mayDrop) {
+		d.result.Volatile = true
+	}
+	noCache := Override{"use_query_cache", "0"}
+	if d.mayHave(noCache.Name) && d.mayHave("enable_reads_from_query_cache") && !d.force(noCache) {
+		return fixedSetting(noCache, "the query cache can return an old answer")
+	}
+	sequential := Override{"select_sequential_consistency", "1"}
+	if l.rule.Quorum && !d.force(sequential) && l.table.replicated() {
+		return fixedSetting(sequential, "the table has a quorum, so a replica that lags must not answer")
+	}
+	return nil
+}
+
+// guardReading turns a read that would stop early into one that fails.
+func (d *document) guardReading() *Refusal {
+	for doc := d; doc != nil; doc = doc.parent {
+		if len(doc.settings["profile"]) > 0 {
+			return &Refusal{Reason: "setting", Cause: "a profile chosen in a SETTINGS clause may defeat deduplication", Remedy: "Choose it with SET, or send it as a setting of the request"}
+		}
+	}
+	for _, o := range readOverflows {
+		if throw := (Override{o.mode, "throw"}); d.mayDrop(o) && !d.force(throw) {
+			return fixedSetting(throw, "a read that stops at a limit can miss a key's newest row")
+		}
+	}
+	return nil
+}
