@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/ch-go"
 
 	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/statement"
 )
 
@@ -29,9 +31,20 @@ func (d *Decision) outcome(result Result) Outcome {
 		return Refused
 	case result.Cached:
 		return Cached
+	case d.read != nil && (d.read.SQL != d.stmt.SQL || len(d.read.Settings) > 0):
+		return Rewritten
 	}
 	return Untouched
 }
+
+func (d *Decision) tables() []reads.Table {
+	if d.read == nil {
+		return nil
+	}
+	return d.read.Tables
+}
+
+func deduplicated(table reads.Table) bool { return table.Strategy != "" }
 
 // account counts, remembers and logs a statement that has ended.
 func (d *Decision) account(result Result) {
@@ -46,8 +59,34 @@ func (d *Decision) account(result Result) {
 	if d.refusal != nil {
 		m.Refusals.WithLabelValues(metrics.Label(refusalOf(d.refusal).Table), d.Caller, record.Reason).Inc()
 	}
+	if d.read != nil && d.refusal == nil && !result.Cached {
+		d.countRead(result, record.Duration)
+	}
 	d.pipeline.recent.add(record)
 	d.log(record)
+}
+
+// countRead charges the statement's whole cost to each table that was deduplicated.
+func (d *Decision) countRead(result Result, duration time.Duration) {
+	m := d.pipeline.config.Metrics
+	m.ReadPaths.WithLabelValues(string(d.read.Path)).Inc()
+	for i, table := range d.read.Tables {
+		name := metrics.Label(table.Name)
+		if table.Unsupported != "" {
+			m.Unsupported.WithLabelValues(name, table.Caller, table.Unsupported).Inc()
+		}
+		counted := func(earlier reads.Table) bool { return earlier.Name == table.Name && deduplicated(earlier) }
+		if !deduplicated(table) || slices.ContainsFunc(d.read.Tables[:i], counted) {
+			continue
+		}
+		m.Rewrites.WithLabelValues(name, table.Caller, table.Strategy).Inc()
+		m.RewriteForms.WithLabelValues(name, table.Form).Inc()
+		if !d.dryRun {
+			m.RewriteSeconds.WithLabelValues(name, table.Caller).Add(duration.Seconds())
+			m.RewriteRows.WithLabelValues(name, table.Caller).Add(float64(result.RowsRead))
+			m.RewriteBytes.WithLabelValues(name, table.Caller).Add(float64(result.BytesRead))
+		}
+	}
 }
 
 func (d *Decision) record(result Result) Record {
@@ -63,6 +102,11 @@ func (d *Decision) record(result Result) Record {
 	}
 	if d.Text != nil {
 		record.SQL = clip(d.Text.MaskLiterals())
+	}
+	for _, table := range d.tables() {
+		if deduplicated(table) {
+			record.Tables = append(record.Tables, TableRecord{table.Name, table.Strategy, table.Form})
+		}
 	}
 	if d.refusal != nil {
 		refusal := refusalOf(d.refusal)

@@ -35,6 +35,7 @@ type Decision struct {
 	read     *reads.Plan
 	insert   *insert.Plan // of any INSERT
 	began    time.Time
+	pose     *Pose // set by Explain
 	dryRun   bool
 	refusal  error // in a dry run, the one that was not sent
 }

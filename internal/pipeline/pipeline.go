@@ -84,6 +84,9 @@ func (p *Pipeline) plan(ctx context.Context, current *policy.Policy, d *Decision
 
 	caller, badHint := claims.Read(d.stmt.ClientName, text)
 	caller.User, caller.Address = d.stmt.Login.User, d.stmt.Login.Address.Addr()
+	if d.pose != nil {
+		d.pose.apply(&caller)
+	}
 	who := current.Identify(caller)
 	d.Caller, d.MayNeedExact = who.Name(), !d.dryRun && !who.AlwaysEventual()
 
@@ -98,20 +101,32 @@ func (p *Pipeline) plan(ctx context.Context, current *policy.Policy, d *Decision
 			Remedy: "Flatten it, or raise limits.max_nesting in the policy",
 		}
 	}
-	if text.Reads && !who.AlwaysEventual() {
-		plan, err := p.reads.Plan(ctx, d.stmt, text, who)
-		if err != nil {
+	// Only an explanation needs the tables of a caller for whom none can matter.
+	if text.Reads && (!who.AlwaysEventual() || d.pose != nil) {
+		if err := p.planRead(ctx, who, d); err != nil {
 			return err
-		}
-		d.read, d.SQL, d.Settings = plan, plan.SQL, slices.Clip(plan.Settings)
-		if text.Kind == sqltext.Select {
-			d.Window = plan.Window
 		}
 	}
 	if text.Kind == sqltext.Insert {
 		return p.planInsert(ctx, current, d)
 	}
 	return ctx.Err()
+}
+
+func (p *Pipeline) planRead(ctx context.Context, who policy.Identity, d *Decision) error {
+	plan, err := p.reads.Plan(ctx, d.stmt, d.Text, who)
+	if err != nil {
+		return err
+	}
+	d.read, d.SQL, d.Settings = plan, plan.SQL, slices.Clip(plan.Settings)
+	if len(plan.Tables) > 0 {
+		// The caller is the entry that asked for the first deduplication, if there is one.
+		d.Caller = plan.Tables[max(0, slices.IndexFunc(plan.Tables, deduplicated))].Caller
+	}
+	if d.Text.Kind == sqltext.Select && d.stmt.Session == nil && len(d.stmt.ExternalTables) == 0 {
+		d.Window = plan.Window
+	}
+	return nil
 }
 
 func (p *Pipeline) planInsert(ctx context.Context, current *policy.Policy, d *Decision) error {
