@@ -4,9 +4,9 @@
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 GOTEST = go test -count=1 -timeout 12m $(RACE)
 LINTER = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-TAGS = clients,superset,tools
+TAGS = clients,public,superset,tools
 
-.PHONY: build demo test lint bench clickhouse
+.PHONY: build demo test test-clients test-superset lint bench clickhouse
 
 build:
 	CGO_ENABLED=0 go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
@@ -20,6 +20,14 @@ clickhouse:
 
 test: clickhouse
 	$(GOTEST) ./...
+
+# Needs micromamba, and Debian's python3-clickhouse-driver.
+test-clients: clickhouse
+	$(GOTEST) -tags clients ./e2e/clients
+
+# Needs micromamba. The first run installs Superset, which takes minutes.
+test-superset: clickhouse
+	go test -count=1 -timeout 30m -tags superset ./e2e/clients
 
 lint:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
