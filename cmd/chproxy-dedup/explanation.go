@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"chproxy-dedup/internal/pipeline"
+)
+
+// explained is the JSON form of an explanation. Its keys are public.
+type explained struct {
+	Caller   string            `json:"caller"`
+	Outcome  pipeline.Outcome  `json:"outcome"`
+	Refusal  string            `json:"refusal,omitempty"`
+	SQL      string            `json:"sql,omitempty"`
+	Settings map[string]string `json:"settings,omitempty"`
+	Window   string            `json:"window,omitempty"`
+	Tables   []explainedTable  `json:"tables"`
+	Insert   string            `json:"insert,omitempty"`
+}
+
+type explainedTable struct {
+	Table     string `json:"table"`
+	Freshness string `json:"freshness"`
+	Caller    string `json:"caller"`
+	Line      int    `json:"line"` // 0 if no rule decided
+	Strategy  string `json:"strategy,omitempty"`
+	Form      string `json:"form,omitempty"`
+	Reason    string `json:"reason"`
+}
+
+func printExplanation(out io.Writer, from *pipeline.Explanation, asJSON bool) error {
+	e := explained{Caller: from.Caller, Outcome: from.Outcome, SQL: from.SQL, Settings: map[string]string{}, Tables: []explainedTable{}}
+	if from.Refusal != nil {
+		e.Refusal = from.Refusal.Error()
+	}
+	if from.Window > 0 {
+		e.Window = from.Window.String()
+	}
+	if from.Insert != nil {
+		e.Insert = cmp.Or(from.Insert.Table, "unknown table") + ": " + from.Insert.Summary()
+	}
+	var settings []string
+	for _, setting := range from.Settings {
+		e.Settings[setting.Name] = setting.Value
+		settings = append(settings, setting.Name+" = "+setting.Value)
+	}
+	for _, table := range from.Tables {
+		e.Tables = append(e.Tables, explainedTable{table.Name, table.Freshness, table.Caller, table.Line, table.Strategy, table.Form, table.Reason})
+	}
+	if asJSON {
+		return printJSON(out, e)
+	}
+
+	text := cmp.Or(e.Refusal, strings.TrimSpace(e.SQL)) + "\n\n" + field("outcome", string(e.Outcome)) + field("caller", e.Caller) +
+		field("settings", strings.Join(settings, ", ")) + field("window", e.Window) + field("insert", e.Insert)
+	for _, table := range e.Tables {
+		text += "\n" + table.text()
+	}
+	_, err := io.WriteString(out, text)
+	return err
+}
+
+func (t explainedTable) text() string {
+	rule := "none"
+	if t.Line > 0 {
+		rule = fmt.Sprintf("line %d, for the caller %s", t.Line, t.Caller)
+	}
+	return field("table", t.Table) + field("freshness", t.Freshness) + field("rule", rule) +
+		field("strategy", cmp.Or(t.Strategy, "none")) + field("form", t.Form) + field("reason", t.Reason)
+}
+
+func field(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return fmt.Sprintf("%-11s%s\n", name+":", value)
+}
+
+func printJSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
