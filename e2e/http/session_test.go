@@ -1,0 +1,85 @@
+package http_test
+
+import (
+	"fmt"
+	"testing"
+
+	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/proxytest"
+)
+
+const bareCount = "SELECT count() FROM customers"
+
+func TestSessionStateSetPastTheProxyIsFollowed(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	for i, step := range []struct{ state, params, sql, want string }{
+		{"USE shop", "", bareCount, "10"},
+		{"USE crm", "", bareCount, "5"},
+		{"SELECT 1", "&database=shop", bareCount, "10"},
+		{"SET param_d = 'shop'", "", "SELECT count() FROM {d:Identifier}.customers", "10"},
+		{"SELECT 1", "&param_d=system", "SELECT count() FROM {d:Identifier}.customers", "10"},
+		{"SET limit = 1, output_format_tsv_crlf_end_of_line = 1", "&default_format=CSV", bareCount, "5"},
+		{"CREATE TEMPORARY TABLE customers AS SELECT 1 AS id FROM numbers(3) SETTINGS limit = 0", "&default_format=CSV", bareCount, "3"},
+	} {
+		if got := send(t, server.Endpoint, post("/?session_id=followed", step.state)); got.code() != "" {
+			t.Fatalf("step %d: %v", i, got)
+		}
+		expect(t, send(t, proxy.Endpoint, post("/?session_id=followed"+step.params, step.sql)), step.want)
+	}
+}
+
+func TestLearningASessionsStateLeavesItUndisturbed(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	check := post("/?session_id=calm&session_check=1", bareCount)
+	expectAlike(t, send(t, proxy.Endpoint, check), send(t, server.Endpoint, check))
+
+	expect(t, send(t, proxy.Endpoint, post("/?session_id=calm", "USE shop")), "")
+	expect(t, send(t, proxy.Endpoint, check), "10")
+	closing := post("/?session_id=calm&close_session=1&query_id=calm&compress=0&offset=0", bareCount, "X-ClickHouse-Format: CSV")
+	expect(t, send(t, proxy.Endpoint, closing), "10")
+	if got := send(t, proxy.Endpoint, check); got.code() != "372" {
+		t.Errorf("the session outlived close_session: %v", got)
+	}
+	logged(t, "1", "calm")
+	if uses := server.Must(t, "SELECT count() FROM system.query_log WHERE query_id = 'calm' AND type = 'QueryStart'"); uses != "1" {
+		t.Errorf("%s queries ran under the client's id", uses)
+	}
+
+	invalid := post("/?session_id=calm&session_timeout=99999", bareCount)
+	expectAlike(t, send(t, proxy.Endpoint, invalid), send(t, server.Endpoint, invalid))
+}
+
+func TestABusySessionGivesTheServersError(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	conn := open(t, proxy.Endpoint, post("/?session_id=busy", endless("busy")).String())
+	awaitRunning(t, server, "busy", "1")
+	second := post("/?session_id=busy", count)
+	got := send(t, proxy.Endpoint, second)
+	expectAlike(t, got, send(t, server.Endpoint, second))
+	if got.code() != "373" {
+		t.Errorf("got %v, want SESSION_IS_LOCKED", got)
+	}
+	conn.Close()
+	awaitRunning(t, server, "busy", "0")
+}
+
+func TestEveryInstanceSendsASessionToTheSameServer(t *testing.T) {
+	another := anotherServer(t)
+	first := proxytest.Start(t, rules, server.Endpoint, another.Endpoint)
+	second := proxytest.Start(t, rules, another.Endpoint, server.Endpoint)
+	const sessions = 24
+	homes := map[chtest.Endpoint]int{}
+	for i := range sessions {
+		target := fmt.Sprintf("/?session_id=roaming%d", i)
+		expect(t, send(t, first.Endpoint, post(target, "USE crm")), "")
+		expect(t, send(t, second.Endpoint, post(target, bareCount)), "5")
+		for _, home := range []chtest.Endpoint{server.Endpoint, another.Endpoint} {
+			if send(t, home, post(target+"&session_check=1", "SELECT 1")).code() == "" {
+				homes[home]++
+			}
+		}
+	}
+	if len(homes) != 2 || homes[server.Endpoint]+homes[another.Endpoint] != sessions {
+		t.Errorf("the servers hold %v sessions, want %d in all and some on each", homes, sessions)
+	}
+}
