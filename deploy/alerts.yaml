@@ -1,0 +1,96 @@
+# Prometheus alert rules. They expect the admin port to be scraped by a job named chproxy-dedup.
+#
+# A counter's series first appears with its first event, which increase() cannot
+# see. Rules on rare events therefore also fire on a series that is new.
+groups:
+  - name: chproxy-dedup
+    rules:
+      - alert: ChproxyDedupDown
+        expr: up{job="chproxy-dedup"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The proxy at {{ $labels.instance }} does not answer scrapes."
+
+      - alert: ChproxyDedupNoUpstream
+        expr: max by (instance) (chproxy_dedup_upstream_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The proxy at {{ $labels.instance }} can reach no ClickHouse server."
+
+      - alert: ChproxyDedupUpstreamDown
+        expr: min by (upstream) (chproxy_dedup_upstream_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "ClickHouse at {{ $labels.upstream }} fails its health checks."
+
+      - alert: ChproxyDedupReloadFailed
+        expr: min by (instance) (chproxy_dedup_config_last_reload_successful) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} runs an old policy and would not restart. Run `chproxy-dedup check`."
+
+      - alert: ChproxyDedupDryRunLeftOn
+        expr: max by (instance) (chproxy_dedup_dry_run) == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has been in a dry run for a day, and guarantees nothing."
+
+      - alert: ChproxyDedupRefusing
+        expr: sum by (table, reason) (rate(chproxy_dedup_refusals_total{reason!~"client_gone|server_error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Statements keep being refused ({{ $labels.reason }}). The clients' errors name the remedy."
+
+      - alert: ChproxyDedupExactReadsPassed
+        expr: |
+          count by (table, reason) (
+            increase(chproxy_dedup_unsupported_passed_total[15m]) > 0
+            or chproxy_dedup_unsupported_passed_total unless chproxy_dedup_unsupported_passed_total offset 15m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Exact reads of {{ $labels.table }} ran unchanged ({{ $labels.reason }}), and may have counted duplicates."
+
+      - alert: ChproxyDedupExactReadsSlow
+        expr: histogram_quantile(0.95, sum by (caller, le) (rate(chproxy_dedup_query_duration_seconds_bucket{outcome="rewritten"}[5m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the exact reads of {{ $labels.caller }} take more than 5 s. A freshness window would share their cost."
+
+      - alert: ChproxyDedupInsertsUnprotected
+        expr: sum by (table, reason) (rate(chproxy_dedup_inserts_unprotected_total[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A retried insert into {{ $labels.table }} would be stored twice ({{ $labels.reason }}). Run `chproxy-dedup doctor`."
+
+      - alert: ChproxyDedupInsertOutcomeUnknown
+        expr: |
+          count by (table) (
+            increase(chproxy_dedup_inserts_outcome_unknown_total[15m]) > 0
+            or chproxy_dedup_inserts_outcome_unknown_total unless chproxy_dedup_inserts_outcome_unknown_total offset 15m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "An insert into {{ $labels.table }} may or may not have been stored. Its client was told so."
+
+      - alert: ChproxyDedupSpoolNearlyFull
+        expr: sum by (instance) (chproxy_dedup_spool_bytes) / sum by (instance) (chproxy_dedup_spool_budget_bytes) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spool of {{ $labels.instance }} is over 80% full. Past spool.max_total_bytes, inserts get no token."
+
+      - alert: ChproxyDedupConnectionsRefused
+        expr: sum by (instance, reason) (rate(chproxy_dedup_connections_refused_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps turning clients away ({{ $labels.reason }})."
