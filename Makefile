@@ -38,3 +38,12 @@ lint:
 BENCH ?= .
 bench: clickhouse
 	PATH="$$PATH:/usr/sbin" go test ./bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m -chart '$(abspath $(CHART))'
+
+.PHONY: test-tools dist
+
+# The status page, the alert rules and the release files. Needs chromium and promtool.
+test-tools: clickhouse
+	go test -count=1 -timeout 12m -tags tools ./deploy ./e2e/ops
+
+dist:
+	deploy/dist.sh
