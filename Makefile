@@ -43,7 +43,7 @@ bench: clickhouse
 
 # The status page, the alert rules and the release files. Needs chromium and promtool.
 test-tools: clickhouse
-	go test -count=1 -timeout 12m -tags tools ./deploy ./e2e/ops
+	$(GOTEST) -tags tools -run '^TestTools' ./deploy ./e2e/ops
 
 dist:
 	deploy/dist.sh

@@ -64,8 +64,9 @@ groups:
         annotations:
           summary: "Over 5% of the exact reads of {{ $labels.caller }} take more than 5 s. A freshness window would share their cost."
 
+      # INSERT … SELECT and inserts into table functions never get a token, so there is nothing to fix.
       - alert: ChproxyDedupInsertsUnprotected
-        expr: sum by (table, reason) (rate(chproxy_dedup_inserts_unprotected_total[15m])) > 0
+        expr: sum by (table, reason) (rate(chproxy_dedup_inserts_unprotected_total{reason!~"select|table_function"}[15m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

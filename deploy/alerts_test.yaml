@@ -149,6 +149,8 @@ tests:
     input_series:
       - series: 'chproxy_dedup_inserts_unprotected_total{table="d.t",reason="r"}'
         values: 0+1x40 40x30
+      - series: 'chproxy_dedup_inserts_unprotected_total{table="d.t",reason="select"}'
+        values: 0+1x70
     alert_rule_test:
       - alertname: ChproxyDedupInsertsUnprotected
         eval_time: 35m

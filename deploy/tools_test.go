@@ -38,11 +38,11 @@ func writeFile(t *testing.T, path, content string) {
 	}
 }
 
-func TestAlertsFireWhenTheyShould(t *testing.T) {
+func TestToolsAlertsFireWhenTheyShould(t *testing.T) {
 	run(t, ".", nil, "promtool", "test", "rules", "alerts_test.yaml")
 }
 
-func TestDashboardQueriesAreValidPromQL(t *testing.T) {
+func TestToolsDashboardQueriesAreValidPromQL(t *testing.T) {
 	rules := "groups:\n- name: dashboard\n  rules:\n"
 	fill := strings.NewReplacer("$__rate_interval", "1m", "$__range", "1h", "$instance", ".*")
 	for i, q := range dashboardQueries(t) {
@@ -53,7 +53,7 @@ func TestDashboardQueriesAreValidPromQL(t *testing.T) {
 	run(t, dir, nil, "promtool", "check", "rules", "rules.yaml")
 }
 
-func TestScrapePassesPromtoolsLint(t *testing.T) {
+func TestToolsScrapePassesPromtoolsLint(t *testing.T) {
 	server := chtest.New(t, chtest.Options{})
 	proxy := proxytest.Start(t, "tables: [{match: '*.*', freshness: exact}]", server.Endpoint)
 	proxy.Must(t, "CREATE TABLE t (k UInt8) ENGINE ReplacingMergeTree ORDER BY k", "INSERT INTO t VALUES (1)", "SELECT * FROM t")
@@ -108,7 +108,7 @@ func entryPoint(t *testing.T, root string) (args []string) {
 	return args
 }
 
-func TestImagesEntryPointServesTheComposePolicyAndDrains(t *testing.T) {
+func TestToolsImagesEntryPointServesTheComposePolicyAndDrains(t *testing.T) {
 	root := buildImage(t)
 	args := entryPoint(t, root)
 	if got := run(t, root, nil, args[0], "version"); !strings.Contains(got, "v9.9.9") {
@@ -149,7 +149,7 @@ func TestImagesEntryPointServesTheComposePolicyAndDrains(t *testing.T) {
 }
 
 // One target keeps this quick. `make dist` builds all four.
-func TestDistArchiveMatchesItsChecksumAndRuns(t *testing.T) {
+func TestToolsDistArchiveMatchesItsChecksumAndRuns(t *testing.T) {
 	dist := t.TempDir()
 	run(t, "..", []string{"DIST=" + dist, "VERSION=v9.9.9", "TARGETS=" + runtime.GOOS + "/" + runtime.GOARCH}, "deploy/dist.sh")
 	run(t, dist, nil, "sha256sum", "-c", "SHA256SUMS")

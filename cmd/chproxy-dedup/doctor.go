@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"io"
@@ -57,10 +56,7 @@ func doctor(ctx context.Context, source policySource, options audit.Options) (re
 
 func printReport(out io.Writer, report *audit.Report, asJSON bool) (err error) {
 	if asJSON {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(report)
+		err = printJSON(out, report)
 	} else {
 		_, err = io.WriteString(out, report.Text())
 	}

@@ -124,7 +124,7 @@ func oddNames(t *testing.T, s shell) {
 		"a.b", "a b", " padded ", "a, b", "a,b", "# no", "a: b", "{x}", "[x]", "it's", `"quoted"`, "`tick`", `back\slash`, "заказы", "😀", "null", "~",
 		"line\n- match: x", "tab\t", "zero\u200bwidth", "next\u0085line", "para\u2028graph", "\x1b[31m", "bad\xffbyte", "star*", "&a", "!t",
 	} {
-		names = append(names, [2]string{"default", table})
+		names = append(names, [2]string{"d", table})
 	}
 	names = append(names, [2]string{"my.db", "t"}, [2]string{"1", "5"}, [2]string{"- x", "t"})
 	for _, name := range names {
@@ -165,7 +165,7 @@ func failures(t *testing.T, s shell) {
 		{"viewer", "--user viewer --upstream " + s.Native, "", 0},
 		{"wrong", "--user viewer --upstream " + s.Native, "CLICKHOUSE_PASSWORD", 1},
 		{"", "--upstream " + stopped, "cannot reach ClickHouse at " + stopped, 1},
-		{"", "--upstream " + s.HTTP, s.HTTP, 1},
+		{"", "--upstream " + s.HTTP, "native port", 1},
 		{"", "--upstream " + s.URL(), "HOST:PORT", 1},
 		{"", "", "--upstream HOST:PORT", 2},
 	} {

@@ -37,7 +37,7 @@ func browse(t *testing.T, proxy *proxytest.Proxy, extra ...string) string {
 	return string(dom)
 }
 
-func TestBrowserShowsTheStatusPageWithNoOutsideAssets(t *testing.T) {
+func TestToolsBrowserShowsTheStatusPageWithNoOutsideAssets(t *testing.T) {
 	var extra []string
 	if *screenshot != "" {
 		extra = []string{"--screenshot=" + *screenshot, "--window-size=1280,1180", "--hide-scrollbars"}
@@ -45,6 +45,6 @@ func TestBrowserShowsTheStatusPageWithNoOutsideAssets(t *testing.T) {
 	requireShopStatus(t, browse(t, busyShop(t), extra...))
 }
 
-func TestBrowserShowsClientsMarkupAsText(t *testing.T) {
+func TestToolsBrowserShowsClientsMarkupAsText(t *testing.T) {
 	requireEscaped(t, browse(t, markupEverywhere(t)))
 }

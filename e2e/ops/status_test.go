@@ -28,7 +28,7 @@ tables:
 func busyShop(t *testing.T) *proxytest.Proxy {
 	t.Helper()
 	const window = " SETTINGS non_replicated_deduplication_window = 1000"
-	server.Must(t, "CREATE DATABASE shop",
+	server.Must(t, "DROP DATABASE IF EXISTS shop SYNC", "CREATE DATABASE shop",
 		"CREATE TABLE shop.orders (id UInt64, status String, total UInt32, ver UInt32) ENGINE ReplacingMergeTree(ver) ORDER BY id"+window,
 		"CREATE TABLE shop.customers (id UInt64, email String, ver UInt32) ENGINE ReplacingMergeTree(ver) ORDER BY id"+window,
 		"CREATE TABLE shop.account_log (account_id UInt64, balance Int64, ver UInt32) ENGINE MergeTree ORDER BY account_id"+window,
@@ -36,7 +36,6 @@ func busyShop(t *testing.T) *proxytest.Proxy {
 		"INSERT INTO shop.orders SELECT number, 'new', number % 500, 1 FROM numbers(200000)",
 		"INSERT INTO shop.customers SELECT number, toString(number), 1 FROM numbers(50000)",
 		"INSERT INTO shop.account_log SELECT number % 20000, number, number FROM numbers(60000)")
-	t.Cleanup(func() { server.Must(t, "DROP DATABASE shop SYNC") })
 	proxy := proxytest.Start(t, shopPolicy, server.Endpoint)
 	ingest := chtest.Open(t, proxy.DriverOptions(clickhouse.Native, "ingest"))
 	read := func(user, sql string) {

@@ -40,10 +40,13 @@ type audit struct {
 
 	server    *catalog.Server
 	tables    []*catalog.Table
+	byName    map[catalog.Name]*catalog.Table
 	feeders   map[catalog.Name][]*catalog.Table // the materialized views that write to a table
 	peakParts map[catalog.Name]int
 
 	found findings
+	// rebuilds holds, for a table, the index in found of the fix that replaces it.
+	rebuilds map[string]int
 }
 
 // Run returns an error only if the audit could not be made.
@@ -54,14 +57,13 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 		policy: options.Policy, rules: options.Policy.Rules(), callers: options.Policy.Callers(),
 		login: options.Login, view: tables.For(options.Login), planner: reads.NewPlanner(tables, reads.DefaultThresholds()),
 		feeders: map[catalog.Name][]*catalog.Table{}, peakParts: map[catalog.Name]int{},
-		found: findings{},
+		found: findings{}, rebuilds: map[string]int{},
 	}
-	options.Cluster.Check(ctx)
 	if err := a.readServer(ctx); err != nil {
 		return nil, err
 	}
 	a.checkPolicy()
-	a.checkUpstreams(options.Cluster)
+	a.checkUpstreams(ctx, options.Cluster)
 	a.checkCatalogAccount(ctx, tables)
 	if err := a.checkProfiles(ctx); err != nil {
 		return nil, err
@@ -85,6 +87,7 @@ func (a *audit) readServer(ctx context.Context) (err error) {
 	if a.tables, err = a.view.Tables(ctx); err != nil {
 		return err
 	}
+	a.byName = indexByName(a.tables)
 	for _, table := range a.tables {
 		if table.Engine == "MaterializedView" {
 			a.feeders[table.Target] = append(a.feeders[table.Target], table)
@@ -93,15 +96,23 @@ func (a *audit) readServer(ctx context.Context) (err error) {
 	return a.readPeakParts(ctx)
 }
 
+func indexByName(tables []*catalog.Table) map[catalog.Name]*catalog.Table {
+	byName := make(map[catalog.Name]*catalog.Table, len(tables))
+	for _, table := range tables {
+		byName[table.ID()] = table
+	}
+	return byName
+}
+
 func (a *audit) checkTable(ctx context.Context, table *catalog.Table) error {
 	a.checkRuleFits(table)
 	a.checkReplication(table)
-	a.checkPartitions(table)
 	for _, check := range []func(context.Context, *catalog.Table) error{a.checkVersion, a.checkShards, a.checkInserts, a.checkReads} {
 		if err := check(ctx, table); err != nil {
 			return err
 		}
 	}
+	a.checkPartitions(table)
 	return nil
 }
 
@@ -118,7 +129,8 @@ func (a *audit) ask(ctx context.Context, topic, source string, query catalog.Que
 	return rows, err
 }
 
-func (a *audit) checkUpstreams(cluster *pool.Cluster) {
+func (a *audit) checkUpstreams(ctx context.Context, cluster *pool.Cluster) {
+	cluster.Check(ctx)
 	for _, upstream := range cluster.Upstreams() {
 		if !upstream.Up() {
 			a.found.add(Finding{
@@ -160,6 +172,7 @@ func summary(err error) string {
 }
 
 func (a *audit) report() *Report {
+	a.carryWindows()
 	slices.SortStableFunc(a.found, func(x, y Finding) int {
 		return cmp.Or(cmp.Compare(slices.Index(severities, x.Severity), slices.Index(severities, y.Severity)), cmp.Compare(x.ID, y.ID))
 	})

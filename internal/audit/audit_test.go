@@ -221,6 +221,25 @@ func TestEachFaultIsFoundAndItsFixCuresIt(t *testing.T) {
 	}
 }
 
+func TestFixesForOneTableDoNotUndoEachOther(t *testing.T) {
+	create(t, server, "CREATE TABLE d.r (k UInt8, state String) ENGINE ReplacingMergeTree PARTITION BY state ORDER BY k", "INSERT INTO d.r VALUES (1, 'a')")
+	for _, want := range [][]string{
+		{"error no_window d.r", "warning key_spans_partitions d.r", "warning no_version d.r"},
+		{"warning key_spans_partitions d.r"},
+		nil,
+	} {
+		report := examine(t, server, allExact)
+		report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Table != "d.r" })
+		requireFindings(t, report, want...)
+		for _, f := range report.Findings {
+			server.Must(t, f.Fix.SQL...)
+		}
+	}
+	if got := server.Must(t, "SELECT * FROM d.r"); got != "1\ta\t0" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAVersionThatAViewTakesFromTheClockIsFound(t *testing.T) {
 	create(t, server, "CREATE TABLE d.source (k UInt8, at DateTime) ENGINE Null",
 		"CREATE TABLE d.r (k UInt8, v DateTime) ENGINE ReplacingMergeTree(v) ORDER BY k"+windowed,

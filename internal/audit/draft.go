@@ -59,10 +59,7 @@ func Draft(ctx context.Context, view *catalog.View, upstream policy.Upstream) (s
 }
 
 func draftRules(tables []*catalog.Table) []draftRule {
-	byName := map[catalog.Name]*catalog.Table{}
-	for _, table := range tables {
-		byName[table.ID()] = table
-	}
+	byName := indexByName(tables)
 	var rules []draftRule
 	for _, table := range tables {
 		store := table

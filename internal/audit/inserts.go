@@ -145,7 +145,7 @@ func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *in
 		}
 		a.found.add(Finding{
 			ID: counterToken, Severity: Warning, Table: table.ID().String(), Line: rule.Line,
-			Problem: fmt.Sprintf("its token is %s, and its rows add up in a %s", rule.Token, store.Table.Family),
+			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, store.Table.Family),
 			Fix: Fix{
 				Advice: "If equal inserts can be meant twice, put this rule first under tables. With `token: query_id`, clients can still mark their retries.",
 				YAML:   ruleFor(table.ID(), "token: request"),

@@ -58,13 +58,13 @@ func (a *audit) addNoVersion(table *catalog.Table) {
 	}
 	// With a default of 0, rows keep today's order until their writers send a version.
 	addColumn := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s UInt64", table.ID().SQL(), version)
-	a.found.add(Finding{
+	a.addRebuild(Finding{
 		ID: noVersion, Severity: Warning, Table: table.ID().String(), Problem: "its " + table.Engine + " has no version column",
 		Fix: Fix{
-			Advice: "Have writers send the source's version, such as its log position, in a new column. " + rebuildAdvice(table),
-			SQL:    append([]string{addColumn}, rebuild(table, []string{version}, table.PartitionKey)...),
+			Advice: "Have writers send the source's version, such as its log position, in a new column.",
+			SQL:    append([]string{addColumn}, a.rebuild(table, []string{version}, table.PartitionKey)...),
 		},
-	})
+	}, table)
 }
 
 func (a *audit) addInsertTimeVersion(table, writer *catalog.Table, version string) {
@@ -89,22 +89,21 @@ func (a *audit) checkPartitions(table *catalog.Table) {
 	if !collapses(table) || rewrite.Determines(table.SortingKey, table.PartitionKey) {
 		return
 	}
-	a.found.add(Finding{
+	a.addRebuild(Finding{
 		ID: movingPartition, Severity: Warning, Table: table.ID().String(),
 		Problem: fmt.Sprintf("its partition key %s does not follow from its sorting key (%s)", table.PartitionKey, table.SortingKey),
 		Fix: Fix{
-			Advice: "If a row's partition can change, partition by part of the sorting key, or not at all as here. " + rebuildAdvice(table),
-			SQL:    rebuild(table, table.EngineArgs, ""),
+			Advice: "If a row's partition can change, partition by part of the sorting key, or not at all as here.",
+			SQL:    a.rebuild(table, table.EngineArgs, ""),
 		},
-	})
+	}, table)
 }
 
 func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
-	i := slices.IndexFunc(a.tables, func(t *catalog.Table) bool { return t.ID() == table.Target })
-	if table.Engine != "Distributed" || i < 0 {
+	local := a.byName[table.Target]
+	if table.Engine != "Distributed" || local == nil {
 		return nil
 	}
-	local := a.tables[i]
 	key := a.rowKey(local)
 	if key == "" || table.ShardingKey != "" && rewrite.Determines(key, table.ShardingKey) {
 		return nil
@@ -118,13 +117,13 @@ func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
 	if table.ShardingKey == "" {
 		problem = fmt.Sprintf("it has no sharding key, so nothing ties the key of %s (%s) to one shard", local.ID(), key)
 	}
-	a.found.add(Finding{
+	a.addRebuild(Finding{
 		ID: movingShard, Severity: Warning, Table: table.ID().String(), Problem: problem,
 		Fix: Fix{
-			Advice: "Shard by the row's key. The stored rows must move too, or exact reads would trust a layout that they do not have. " + rebuildAdvice(local),
-			SQL:    reshard(table, local, key),
+			Advice: "Shard by the row's key. The stored rows must move too, or exact reads would trust a layout that they do not have.",
+			SQL:    a.reshard(table, local, key),
 		},
-	})
+	}, local)
 	return nil
 }
 

@@ -33,8 +33,8 @@ func (a *audit) plan(ctx context.Context, sql string, who policy.Identity) (*rea
 
 // checkReads has the proxy's own planner try the plainest read of a table, for each caller.
 func (a *audit) checkReads(ctx context.Context, table *catalog.Table) error {
-	// A parameterised view has no columns until it is called.
-	if len(table.Columns) == 0 || isInner(table) {
+	// A parameterised view has no columns until it is called, and an append-only table needs nothing.
+	if len(table.Columns) == 0 || isInner(table) || table.Family == "MergeTree" && a.rowKey(table) == "" {
 		return nil
 	}
 	for _, who := range a.callers {

@@ -15,20 +15,41 @@ import (
 
 const spareSuffix = "_swap"
 
-func spare(table *catalog.Table) catalog.Name {
-	return catalog.Name{Database: table.Database, Table: table.Name + spareSuffix}
-}
-
-func rebuildAdvice(table *catalog.Table) string {
-	advice := "Pause writes while the rows are copied. The old table stays, with " + spareSuffix + " after its name."
-	if table.Replicated {
-		advice += " Give the new table a Keeper path of its own, and create and exchange it on every replica."
+// spare returns a name that no table has, for the one that is swapped with this.
+func (a *audit) spare(table *catalog.Table) catalog.Name {
+	name := table.ID()
+	for a.byName[name] != nil {
+		name.Table += spareSuffix
 	}
-	return advice
+	return name
 }
 
-func rebuild(table *catalog.Table, engineArgs []string, partitionKey string) []string {
-	name, next := table.ID().SQL(), spare(table).SQL()
+// addRebuild reports a finding whose SQL replaces a table. Only the first for
+// a table keeps its SQL: a second, written for the old table, would undo it.
+func (a *audit) addRebuild(f Finding, table *catalog.Table) {
+	if _, taken := a.rebuilds[table.ID().String()]; taken {
+		f.Fix = Fix{Advice: f.Fix.Advice + " Another fix replaces the same table: apply that first, then run doctor again for this one's SQL."}
+	} else {
+		a.rebuilds[table.ID().String()] = len(a.found)
+		f.Fix.Advice += " Pause writes while the rows are copied, and stop at any error. The old table stays, with " + spareSuffix + " after its name."
+		if table.Replicated {
+			f.Fix.Advice += " Give the new table a Keeper path of its own, and create and exchange it on every replica."
+		}
+	}
+	a.found.add(f)
+}
+
+// carryWindows repeats a table's window fix after its rebuild, which starts from today's settings.
+func (a *audit) carryWindows() {
+	for _, f := range a.found {
+		if i, rebuilt := a.rebuilds[f.Table]; rebuilt && (f.ID == noWindow || f.ID == viewNoWindow || f.ID == shortWindow) {
+			a.found[i].Fix.SQL = slices.Compact(append(a.found[i].Fix.SQL, f.Fix.SQL...))
+		}
+	}
+}
+
+func (a *audit) rebuild(table *catalog.Table, engineArgs []string, partitionKey string) []string {
+	name, next := table.ID().SQL(), a.spare(table).SQL()
 	return []string{
 		fmt.Sprintf("CREATE TABLE %s AS %s ENGINE = %s", next, name, engineWith(table, engineArgs, partitionKey)),
 		copyRows(table, next),
@@ -76,17 +97,18 @@ func engineWith(table *catalog.Table, args []string, partitionKey string) string
 	return fmt.Sprintf("%s(%s) PARTITION BY %s %s", table.Engine, strings.Join(args, ", "), cmp.Or(partitionKey, "tuple()"), rest)
 }
 
-func reshard(distributed, local *catalog.Table, key string) []string {
+func (a *audit) reshard(distributed, local *catalog.Table, key string) []string {
 	cluster := sqltext.QuoteString(distributed.Cluster)
 	over := func(target catalog.Name) string {
 		return fmt.Sprintf("AS %s ENGINE = Distributed(%s, %s, %s, cityHash64(%s))",
 			target.SQL(), cluster, sqltext.QuoteString(target.Database), sqltext.QuoteString(target.Table), key)
 	}
 	return []string{
-		fmt.Sprintf("CREATE TABLE %s ON CLUSTER %s AS %s ENGINE = %s", spare(local).SQL(), cluster, local.ID().SQL(), engineWith(local, local.EngineArgs, local.PartitionKey)),
-		fmt.Sprintf("CREATE TABLE %s %s", spare(distributed).SQL(), over(spare(local))),
-		copyRows(distributed, spare(distributed).SQL(), "distributed_foreground_insert = 1"),
-		fmt.Sprintf("EXCHANGE TABLES %s AND %s ON CLUSTER %s", local.ID().SQL(), spare(local).SQL(), cluster),
+		fmt.Sprintf("CREATE TABLE %s ON CLUSTER %s AS %s ENGINE = %s", a.spare(local).SQL(), cluster, local.ID().SQL(), engineWith(local, local.EngineArgs, local.PartitionKey)),
+		fmt.Sprintf("CREATE TABLE %s %s", a.spare(distributed).SQL(), over(a.spare(local))),
+		// By default each shard would copy its own rows, and none would move.
+		copyRows(distributed, a.spare(distributed).SQL(), "distributed_foreground_insert = 1", "parallel_distributed_insert_select = 0"),
+		fmt.Sprintf("EXCHANGE TABLES %s AND %s ON CLUSTER %s", local.ID().SQL(), a.spare(local).SQL(), cluster),
 		fmt.Sprintf("CREATE OR REPLACE TABLE %s ON CLUSTER %s %s", distributed.ID().SQL(), cluster, over(local.ID())),
 	}
 }

@@ -39,9 +39,9 @@ func guessVersionLog(table *catalog.Table) (log versionLog, likely bool) {
 	log.deleted = firstColumn(table, deletedName, flagType)
 	log.key = slices.DeleteFunc(columnsIn(table, table.SortingKey), func(name string) bool { return name == log.version })
 	if len(log.key) == 0 {
-		if i := slices.IndexFunc(table.Columns, func(c catalog.Column) bool { return identifier.MatchString(c.Name) }); i >= 0 {
-			log.key = []string{table.Columns[i].Name}
-		}
+		// Keys tend to come first, and end in an id. Too wide a key at least hides no row.
+		names := slices.DeleteFunc(columnNames(table), func(name string) bool { return name == log.version })
+		log.key = names[:1+slices.IndexFunc(names, identifier.MatchString)]
 	}
 	return log, log.version != "" && len(log.key) > 0 && !slices.ContainsFunc(log.key, unwritable.MatchString)
 }
