@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [clients, public, superset, tools]
+  build-tags: [clients, public, superset, ops]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, misspell, nilnesserr, nolintlint, unconvert, usestdlibvars, wastedassign]

@@ -4,7 +4,7 @@
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 GOTEST = go test -count=1 -timeout 12m $(RACE)
 LINTER = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-TAGS = clients,public,superset,tools
+TAGS = clients,public,superset,ops
 
 .PHONY: build demo test test-clients test-superset lint bench clickhouse
 
@@ -43,7 +43,7 @@ bench: clickhouse
 
 # The status page, the alert rules and the release files. Needs chromium and promtool.
 test-tools: clickhouse
-	$(GOTEST) -tags tools -run '^TestTools' ./deploy ./e2e/ops
+	$(GOTEST) -tags ops -run '^TestTools' ./deploy ./e2e/ops
 
 dist:
 	deploy/dist.sh
