@@ -117,32 +117,42 @@ func (v *View) list(ctx context.Context, sql string) ([][]string, error) {
 
 func (v *View) listOnce(ctx context.Context, sql string) ([][]string, error) {
 	var answer [][]string
-	var elapsed time.Duration
-	err := v.catalog.connections.use(ctx, destination{view: v}, func(client *ch.Client) error {
-		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-		defer cancel()
-		began := time.Now()
-		column := proto.NewArray[[]string](new(proto.ColStr).Array())
-		err := client.Do(ctx, ch.Query{
-			Body: sql, QuotaKey: v.login.QuotaKey, Result: proto.Results{{Data: column}},
-			OnResult: func(context.Context, proto.Block) error {
-				if column.Rows() > 0 && answer == nil {
-					answer = column.Row(0)
-				}
-				return nil
-			},
-		})
-		elapsed = time.Since(began)
-		if answer != nil && !ch.IsException(err) {
-			// The row is all there is. ch-go fails on the packet that extremes=1 adds.
-			return nil
+	column := proto.NewArray[[]string](new(proto.ColStr).Array())
+	elapsed, err := v.lookUp(ctx, sql, proto.Results{{Data: column}}, func(i int) {
+		if answer == nil {
+			answer = column.Row(i)
 		}
-		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	return wholeAnswer(answer, elapsed)
+}
+
+// lookUp runs a query of the catalog's own, and calls onRow with each row's
+// index in columns. Once there is a row, only an exception is an error: ch-go
+// fails on the packet that a profile's extremes = 1 puts after the rows.
+func (v *View) lookUp(ctx context.Context, sql string, columns proto.Results, onRow func(int)) (elapsed time.Duration, err error) {
+	err = v.catalog.connections.use(ctx, destination{view: v}, func(client *ch.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+		defer cancel()
+		began, answered := time.Now(), false
+		err := client.Do(ctx, ch.Query{
+			Body: sql, QuotaKey: v.login.QuotaKey, Result: columns,
+			OnResult: func(context.Context, proto.Block) error {
+				for i := range columns.Rows() {
+					onRow(i)
+					answered = true
+				}
+				return nil
+			},
+		})
+		if elapsed = time.Since(began); answered && !ch.IsException(err) {
+			return nil
+		}
+		return err
+	})
+	return elapsed, err
 }
 
 // wholeAnswer unpacks what oneRow returns.

@@ -23,6 +23,7 @@ const (
 	topicWindows
 	topicCluster
 	topicReplicas
+	topicDefinitions
 )
 
 type entryKey struct {
@@ -76,6 +77,24 @@ func cached[T any](ctx context.Context, key entryKey, since time.Time, read func
 		}
 		since = now
 	}
+}
+
+// current answers from a lookup that begins after this call. It first lets a
+// running one end, so that all who come meanwhile share the next.
+func current[T any](ctx context.Context, key entryKey, read func(context.Context, entryKey) (*T, error)) (*T, error) {
+	c := key.view.catalog
+	now, e := c.now(), c.entry(key)
+	e.mu.Lock()
+	running := e.running
+	e.mu.Unlock()
+	if running != nil {
+		select {
+		case <-running.done:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return cached(ctx, key, now, read)
 }
 
 func latest(a, b time.Time) time.Time {

@@ -9,6 +9,7 @@ package catalog
 
 import (
 	"context"
+	"crypto/sha256"
 	"net/netip"
 	"os"
 	"slices"
@@ -28,8 +29,9 @@ import (
 const MaxAge = 3 * time.Second
 
 const (
-	maxViews   = 4096
-	maxEntries = 65536 // over all views
+	maxProfiles = 64
+	maxViews    = 4096
+	maxEntries  = 65536 // over all views
 )
 
 // Catalog is safe for concurrent use.
@@ -39,6 +41,8 @@ type Catalog struct {
 	account     atomic.Pointer[statement.Login] // nil without a catalog account
 	views       *lru.Cache[loginKey, *View]
 	entries     *lru.Cache[entryKey, *entry]
+	// profiles lets logins share their list of settings, which takes some 300 kB.
+	profiles *lru.Cache[[sha256.Size]byte, map[string]Setting]
 
 	now         func() time.Time
 	invalidated atomic.Pointer[time.Time]
@@ -55,6 +59,7 @@ func New(cluster *pool.Cluster, account policy.Account) *Catalog {
 	// lru.New fails only for a size below one.
 	c.views, _ = lru.New[loginKey, *View](maxViews)
 	c.entries, _ = lru.New[entryKey, *entry](maxEntries)
+	c.profiles, _ = lru.New[[sha256.Size]byte, map[string]Setting](maxProfiles)
 	c.lookupCtx, c.stop = context.WithCancel(context.Background())
 	c.SetAccount(account)
 	return c

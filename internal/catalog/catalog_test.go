@@ -209,8 +209,12 @@ func TestProfileLimitsNeverShortenAnAnswer(t *testing.T) {
 	for user := range limited {
 		t.Run(user, func(t *testing.T) {
 			view := viewOf(t, user)
-			if table := mustTable(t, view, db, "t8"); table == nil || len(table.Columns) != 4 {
-				t.Errorf("table: %+v", table)
+			table := mustTable(t, view, db, "t8")
+			if table == nil || len(table.Columns) != 4 {
+				t.Fatalf("table: %+v", table)
+			}
+			if unchanged, err := view.Unchanged(t.Context(), []*Table{table}); err != nil || !unchanged && user != "paged" && user != "metered" {
+				t.Errorf("unchanged: %v, %v", unchanged, err)
 			}
 			if table := mustTable(t, view, db, "absent"); table != nil {
 				t.Errorf("absent table: %+v", table)
@@ -268,6 +272,22 @@ func TestChangesShowAfterMaxAgeOrInvalidateAndNewTablesAtOnce(t *testing.T) {
 	server.Must(t, "DROP TABLE "+db+".t")
 	if table, err := view.TableSince(t.Context(), Name{db, "t"}, c.now()); table != nil || err != nil || mustTable(t, view, db, "t") != nil {
 		t.Errorf("a dropped table is still there, or: %v", err)
+	}
+}
+
+func TestUnchangedSeesDDLAtOnce(t *testing.T) {
+	db := server.Database(t)
+	c := open(t, policy.Account{}, server.Native)
+	view := c.For(login("default"))
+	server.Must(t, "CREATE TABLE "+db+".t (k UInt8) ENGINE = Memory")
+	for _, ddl := range []string{"ALTER TABLE $.t ADD COLUMN c UInt8", "CREATE MATERIALIZED VIEW $.v ENGINE = Null AS SELECT k FROM $.t", "DROP VIEW $.v", "DROP TABLE $.t"} {
+		c.Invalidate()
+		tables := []*Table{mustTable(t, view, db, "t")}
+		before, errBefore := view.Unchanged(t.Context(), tables)
+		server.Must(t, strings.ReplaceAll(ddl, "$", db))
+		if after, err := view.Unchanged(t.Context(), tables); !before || after || errBefore != nil || err != nil {
+			t.Errorf("%s: unchanged is %v (%v) before and %v (%v) after", ddl, before, errBefore, after, err)
+		}
 	}
 }
 

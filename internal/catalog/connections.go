@@ -44,9 +44,9 @@ type destination struct {
 
 type connection struct {
 	destination
-	client  *ch.Client
-	expires time.Time
-	reaper  *time.Timer // runs while the connection is idle
+	client *ch.Client
+	opened time.Time
+	reaper *time.Timer // runs while the connection is idle
 }
 
 func newConnections(cluster *pool.Cluster) *connections {
@@ -85,11 +85,12 @@ func (p *connections) useOne(ctx context.Context, to destination, run func(*ch.C
 			return err
 		}
 	}
+	opened := to.view.catalog.now()
 	client, err := to.connect(ctx)
 	if err != nil {
 		return err
 	}
-	return p.run(&connection{destination: to, client: client, expires: time.Now().Add(maxConnectionAge)}, run)
+	return p.run(&connection{destination: to, client: client, opened: opened}, run)
 }
 
 func (p *connections) run(conn *connection, run func(*ch.Client) error) error {
@@ -106,8 +107,10 @@ func (p *connections) run(conn *connection, run func(*ch.Client) error) error {
 func (p *connections) take(to destination) *connection {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// DDL may have changed the user's profile, which a session reads only at login.
+	invalidated := *to.view.catalog.invalidated.Load()
 	for i, conn := range slices.Backward(p.idle) {
-		if conn.destination == to && time.Now().Before(conn.expires) {
+		if conn.destination == to && conn.opened.After(invalidated) {
 			conn.reaper.Stop()
 			p.idle = slices.Delete(p.idle, i, i+1)
 			return conn
@@ -119,7 +122,7 @@ func (p *connections) take(to destination) *connection {
 func (p *connections) put(conn *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	conn.reaper = time.AfterFunc(time.Until(conn.expires), func() {
+	conn.reaper = time.AfterFunc(time.Until(conn.opened.Add(maxConnectionAge)), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if i := slices.Index(p.idle, conn); i >= 0 {

@@ -2,8 +2,10 @@ package catalog
 
 import (
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,6 +33,7 @@ type Setting struct {
 	Readonly bool
 	Min, Max string // constraints; empty if there are none
 	Obsolete bool
+	Custom   bool // defined by the operator, not by ClickHouse
 }
 
 // AtLeast compares the server's version.
@@ -60,7 +63,7 @@ func (v *View) Server(ctx context.Context) (*Server, error) {
 	return cached(ctx, entryKey{view: v, topic: topicServer}, time.Time{}, readServer)
 }
 
-const serverQuery = `SELECT [name, value, toString(changed), toString(readonly), ifNull(min, ''), ifNull(max, ''), toString(is_obsolete)] AS fields
+const serverQuery = `SELECT [name, value, toString(changed), toString(readonly), ifNull(min, ''), ifNull(max, ''), toString(is_obsolete), type] AS fields
  FROM system.settings UNION ALL SELECT [version(), currentDatabase(), serverTimeZone()]`
 
 func readServer(ctx context.Context, key entryKey) (*Server, error) {
@@ -68,23 +71,36 @@ func readServer(ctx context.Context, key entryKey) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := &Server{Settings: make(map[string]Setting, len(rows))}
-	for _, row := range rows {
-		if len(row) == 3 {
-			server.Version, server.Database, server.Timezone = row[0], row[1], row[2]
-			continue
-		}
-		server.Settings[row[0]] = Setting{
-			Value: row[1], Changed: row[2] != "0", Readonly: row[3] != "0", Min: row[4], Max: row[5], Obsolete: row[6] != "0",
-		}
+	about := slices.IndexFunc(rows, func(row []string) bool { return len(row) == 3 })
+	if about < 0 || len(rows) == 1 {
+		return nil, fmt.Errorf("read the server's settings: %w", errCutShort)
 	}
-	if len(server.Settings) == 0 {
-		return nil, errors.New("read the catalog: system.settings shows this user nothing")
-	}
+	server := &Server{Version: rows[about][0], Database: rows[about][1], Timezone: rows[about][2]}
+	server.Settings = key.view.catalog.profile(slices.Delete(rows, about, about+1))
 	if _, err := fmt.Sscanf(server.Version, "%d.%d", &server.Major, &server.Minor); err != nil {
 		return nil, fmt.Errorf("read the server's version %q: %w", server.Version, err)
 	}
 	return server, nil
+}
+
+func (c *Catalog) profile(rows [][]string) map[string]Setting {
+	var text []byte
+	for _, field := range slices.Concat(rows...) {
+		text = append(binary.AppendUvarint(text, uint64(len(field))), field...)
+	}
+	sum := sha256.Sum256(text)
+	if settings, ok := c.profiles.Get(sum); ok {
+		return settings
+	}
+	settings := make(map[string]Setting, len(rows))
+	for _, row := range rows {
+		settings[row[0]] = Setting{
+			Value: row[1], Changed: row[2] != "0", Readonly: row[3] != "0", Min: row[4], Max: row[5],
+			Obsolete: row[6] != "0", Custom: row[7] == "Custom",
+		}
+	}
+	c.profiles.Add(sum, settings)
+	return settings
 }
 
 // Functions are the server's user-defined functions.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"chproxy-dedup/internal/sqltext"
@@ -142,44 +141,21 @@ func newTable(row []string) *Table {
 	t := &Table{
 		Database: row[0], Name: row[1], UUID: row[2], Engine: row[3], EngineFull: row[4],
 		SortingKey: row[5], PrimaryKey: row[6], PartitionKey: row[7], SamplingKey: row[8],
-		CreateQuery: row[9], AsSelect: row[10], Dependents: zipNames(row[11:]),
+		CreateQuery: row[9], AsSelect: row[10],
 	}
+	dependents := row[11:]
+	t.Dependents = zipNames(dependents[:len(dependents)/2], dependents[len(dependents)/2:])
 	t.readDefinition()
 	return t
 }
 
-// zipNames takes databases followed by as many tables.
-func zipNames(fields []string) []Name {
+func zipNames(databases, tables []string) []Name {
 	var names []Name
-	for i := range len(fields) / 2 {
-		names = append(names, Name{fields[i], fields[len(fields)/2+i]})
+	for i := range min(len(databases), len(tables)) {
+		names = append(names, Name{databases[i], tables[i]})
 	}
 	slices.SortFunc(names, compareNames)
 	return names
-}
-
-const definitionsQuery = `SELECT arrayConcat([database, name, create_table_query], dependencies_database, dependencies_table) AS fields
- FROM system.tables WHERE database IN (%s) AND name IN (%s)`
-
-// Unchanged asks the server, in one query, whether the tables still have
-// these definitions and dependents. There must be at least one.
-func (v *View) Unchanged(ctx context.Context, tables []*Table) (bool, error) {
-	var databases, names []string
-	for _, table := range tables {
-		databases, names = append(databases, sqltext.QuoteString(table.Database)), append(names, sqltext.QuoteString(table.Name))
-	}
-	rows, err := v.list(ctx, fmt.Sprintf(definitionsQuery, strings.Join(databases, ","), strings.Join(names, ",")))
-	if err != nil {
-		return false, err
-	}
-	current := make(map[Name][]string, len(rows))
-	for _, row := range rows {
-		current[Name{row[0], row[1]}] = row[2:]
-	}
-	return !slices.ContainsFunc(tables, func(table *Table) bool {
-		now, exists := current[table.ID()]
-		return !exists || now[0] != table.CreateQuery || !slices.Equal(zipNames(now[1:]), table.Dependents)
-	}), nil
 }
 
 func newColumns(rows [][]string) []Column {
