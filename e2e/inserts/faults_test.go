@@ -103,6 +103,7 @@ func (w *writers) write(t *testing.T, native bool, compression ch.Compression) {
 
 // The seed fixes the faults and their offsets, but not which writer each one hits.
 func TestEveryAcknowledgedBatchIsStoredOnceUnderFaults(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, chtest.New(t, chtest.Options{}))
 	f.exec("CREATE TABLE $.source (id UInt64)"+strings.Replace(windowed, "ORDER", "PARTITION BY id % 3 ORDER", 1),
 		"CREATE MATERIALIZED VIEW $.copier TO $.t AS SELECT id FROM $.source")

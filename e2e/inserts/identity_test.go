@@ -245,8 +245,8 @@ func TestRetryBeyondTheWindowIsStoredAgain(t *testing.T) {
 func TestTokensOnTheWireAreStable(t *testing.T) {
 	server.Must(t, "CREATE DATABASE IF NOT EXISTS golden", "CREATE OR REPLACE TABLE golden.t (id UInt64)"+windowed)
 	for native, want := range map[bool]string{
-		true:  "chproxy-dedup-v1-e55b02eafab871e17bb2d10876210c989234298416fa72c02cd02704a3d4c9e2",
-		false: "chproxy-dedup-v1-30fa42e0bb12b96f6378b106cd1505c2c551f4a7343c311b025a61faeec5cf88",
+		true:  "chproxy-dedup-v1-a268ceae99f40873522ce768959a3afea193237c5371e61a03d328d7e2ef828c",
+		false: "chproxy-dedup-v1-8b470414f9d60b53625e07255bce32585a720697d49a3b9401b0b74b17be13aa",
 	} {
 		f := &fixture{T: t, native: native, server: server, db: "golden"}
 		f.serve("")

@@ -288,11 +288,13 @@ func (f *fixture) run(statements ...string) {
 type link struct {
 	chtest.Endpoint
 	shims []*chtest.Shim
+	// outage is how many of the proxy's lookups fail after an acknowledgement is lost.
+	outage atomic.Int32
 }
 
 func newLink(t *testing.T, to chtest.Endpoint) *link {
 	native, web := chtest.NewShim(t, to.Native), chtest.NewShim(t, to.HTTP)
-	return &link{chtest.Endpoint{Native: native.Address, HTTP: web.Address}, []*chtest.Shim{native, web}}
+	return &link{Endpoint: chtest.Endpoint{Native: native.Address, HTTP: web.Address}, shims: []*chtest.Shim{native, web}}
 }
 
 // filter gives each port a filter of its own.
@@ -321,6 +323,9 @@ func (l *link) loseAcknowledgement(meanwhile func()) {
 		return func(chunk chtest.Chunk) (int, bool) {
 			if carrier == 0 && holdsMark(chunk) {
 				carrier = chunk.Conn
+			}
+			if bytes.Contains(chunk.Data, []byte("system.processes")) && l.outage.Add(-1) >= 0 {
+				return 0, true
 			}
 			last := bytes.HasPrefix(chunk.Data, []byte("HTTP/")) || chunk.Data[len(chunk.Data)-1] == endOfStream
 			if done || chunk.Conn != carrier || chunk.ToServer || !last {

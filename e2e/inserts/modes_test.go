@@ -211,6 +211,18 @@ func TestUserWhoMayNotSetWhatATokenNeedsIsToldWhatToChange(t *testing.T) {
 	})
 }
 
+func TestConstraintThatOnlyTheServerKnowsIsExplainedToo(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.serve("")
+		do := f.session()
+		if err := do("SET profile = 'tokenless'"); err != nil {
+			f.Fatal(err)
+		}
+		f.expectError(do("INSERT INTO $.t VALUES (1)"), "chproxy-dedup: $.t", "insert_deduplication_token", "`token: off`")
+		f.expectRows("t", 0)
+	})
+}
+
 func TestQuorumGoesWithInsertsThatSetNone(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		f.serve(rule("quorum: 2, quorum_timeout: 7s"))

@@ -21,6 +21,7 @@ import (
 )
 
 func TestRealProcess(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	proxy := proxytest.StartProcess(t, "spool: {dir: '"+dir+"'}\n", server.Endpoint)
 	t.Run("StaysUnder100MBForAGigabyte", func(t *testing.T) {

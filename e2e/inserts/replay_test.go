@@ -3,6 +3,7 @@ package inserts
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -111,6 +112,16 @@ func TestServerKilledDuringAnInsertIsReplayedWhenItReturns(t *testing.T) {
 	}
 }
 
+func TestServerThatStaysAwayLeavesTheOutcomeUnknown(t *testing.T) {
+	t.Parallel() // it only waits
+	f := newFixture(t, true, server)
+	upstream := f.serveBehindLink("")
+	upstream.loseAcknowledgement(nil)
+	upstream.outage.Store(math.MaxInt32)
+	f.expectUnknownOutcome(f.send(f.proxy.Endpoint, markedHundred), "Send the same insert again")
+	f.expectRows("t", 100)
+}
+
 func TestCounterSurvivesALostReply(t *testing.T) {
 	for mode, want := range map[string]string{"request": "3", "content": "1"} {
 		onBoth(t, func(f *fixture) {
@@ -150,6 +161,21 @@ func TestInsertThatOthersPushedOutOfTheWindowIsNotReplayed(t *testing.T) {
 		})
 		f.expectUnknownOutcome(f.send(f.proxy.Endpoint, markedHundred), "moved past")
 		f.expectRows("t", 103)
+	})
+}
+
+func TestInsertIsNotReplayedWhereTheWindowCannotBeChecked(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE DATABASE IF NOT EXISTS granted", "CREATE TABLE granted.$ AS $.t")
+		f.serveBehindLink("").loseAcknowledgement(nil)
+		write := func() error {
+			return markedHundred.into(f.db).as("writer").send(f.Context(), f.proxy.Endpoint, f.native, "granted")
+		}
+		f.expectError(write(), "outcome of the insert is unknown", "system.parts")
+		if err := write(); err != nil {
+			f.Fatal(err)
+		}
+		f.expect("SELECT count() FROM granted.$", "100")
 	})
 }
 
@@ -203,7 +229,7 @@ func TestUnknownQuorumStatusIsReplayedUnderTheSameToken(t *testing.T) {
 		var recovery sync.Once
 		upstream.filter(func() chtest.Filter {
 			return func(chunk chtest.Chunk) (int, bool) {
-				if !chunk.ToServer && bytes.Contains(chunk.Data, []byte("no quorum: while")) {
+				if !chunk.ToServer && bytes.Contains(chunk.Data, []byte("while pushing to view")) {
 					recovery.Do(func() { f.exec("TRUNCATE $.down") })
 				}
 				return len(chunk.Data), false
@@ -244,7 +270,6 @@ func TestTokenPicksTheServerOnEveryInstance(t *testing.T) {
 
 func TestInsertFailsOverOnlyBeforeItIsSent(t *testing.T) {
 	onBoth(t, func(f *fixture) {
-		f.twoServers()
 		dead, err := chtest.FreeEndpoint()
 		if err != nil {
 			f.Fatal(err)
@@ -254,13 +279,24 @@ func TestInsertFailsOverOnlyBeforeItIsSent(t *testing.T) {
 			f.insert(batch{blocks: ids(id, 1, 1)})
 		}
 		f.expectRows("t", 8)
-
-		first, second := newLink(f.T, server.Endpoint), newLink(f.T, shard.Endpoint)
-		first.loseAcknowledgement(nil)
-		second.loseAcknowledgement(nil)
-		f.serve("", first.Endpoint, second.Endpoint)
-		f.insert(markedHundred)
-		f.expect("SELECT count() FROM cluster(two, $.t)", "108")
-		f.expectMetric(1, "insert_replays_total")
 	})
+}
+
+func TestInsertThatWasSentNeverGoesToAnotherServer(t *testing.T) {
+	for _, native := range []bool{true, false} {
+		f := newFixture(t, native, server)
+		f.twoServers()
+		var upstreams []chtest.Endpoint
+		for _, to := range []*chtest.Server{server, shard} {
+			upstream := newLink(t, to.Endpoint)
+			upstreams = append(upstreams, upstream.Endpoint)
+			// The server stays out of reach for the proxy's first tries to get back to it.
+			upstream.loseAcknowledgement(nil)
+			upstream.outage.Store(3)
+		}
+		f.serve("", upstreams...)
+		f.insert(markedHundred)
+		f.expect("SELECT count() FROM cluster(two, $.t)", "100")
+		f.expectMetric(1, "insert_replays_total")
+	}
 }

@@ -11,8 +11,10 @@ import (
 	"testing"
 
 	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/protocol"
 )
 
 // eager makes the server commit each block as it comes, so that a partial upload would show.
@@ -23,29 +25,26 @@ func (f *fixture) awaitSpooled(some bool) {
 	chtest.Eventually(f.T, fmt.Sprint("the spool holds data: ", some), func() bool { return f.proxy.Metric(f.T, "spool_bytes") > 0 == some })
 }
 
-func TestNativeClientThatDiesOrCancelsMidwayStoresNothing(t *testing.T) {
-	for _, dies := range []bool{true, false} {
-		f := newFixture(t, true, server)
-		f.serve("")
-		client := newLink(t, f.proxy.Endpoint)
-		err := f.send(client.Endpoint, batch{blocks: hundred.blocks, inText: eager, before: func(block int) error {
-			if block < 3 {
-				return nil
-			}
-			if f.awaitSpooled(true); dies {
-				client.shims[0].CutAll()
-			}
-			return context.Canceled
-		}})
-		if err == nil {
-			t.Fatal("the insert succeeded")
+func TestNativeClientThatDiesMidwayStoresNothing(t *testing.T) {
+	f := newFixture(t, true, server)
+	f.serve("")
+	client := newLink(t, f.proxy.Endpoint)
+	err := f.send(client.Endpoint, batch{blocks: hundred.blocks, inText: eager, before: func(block int) error {
+		if block < 3 {
+			return nil
 		}
-		f.awaitSpooled(false)
-		f.expectRows("t", 0)
-		f.expectMetric(0, "inserts_total")
-		f.insert(batch{blocks: ids(0, 2, 50), inText: eager})
-		f.expectRows("t", 100)
+		f.awaitSpooled(true)
+		client.shims[0].CutAll()
+		return context.Canceled
+	}})
+	if err == nil {
+		t.Fatal("the insert succeeded")
 	}
+	f.awaitSpooled(false)
+	f.expectRows("t", 0)
+	f.expectMetric(0, "inserts_total")
+	f.insert(batch{blocks: ids(0, 2, 50), inText: eager})
+	f.expectRows("t", 100)
 }
 
 func TestHTTPClientThatDiesMidwayStoresNothing(t *testing.T) {
@@ -127,15 +126,16 @@ func TestInsertThatCannotBeHeldGoesOnWholeWithoutAToken(t *testing.T) {
 
 // occupySpool holds 200 KB of an upload that never ends.
 func (f *fixture) occupySpool() (release func()) {
-	released, ended := make(chan struct{}), make(chan error)
+	client, released, ended := newLink(f.T, f.proxy.Endpoint), make(chan struct{}), make(chan error)
 	go func() {
 		held := batch{blocks: ids(0, 1, 25_000), before: func(int) error { <-released; return context.Canceled }}
-		ended <- held.send(f.Context(), f.proxy.Endpoint, true, f.db)
+		ended <- held.send(f.Context(), client.Endpoint, true, f.db)
 	}()
 	chtest.Eventually(f.T, "the upload is held", func() bool { return f.proxy.Metric(f.T, "spool_bytes") >= 200_000 })
 	return func() {
-		if close(released); !errors.Is(<-ended, context.Canceled) {
-			f.Error("the upload was not cancelled")
+		client.shims[0].CutAll()
+		if close(released); <-ended == nil {
+			f.Error("the upload ended")
 		}
 	}
 }
@@ -164,22 +164,64 @@ func TestSessionOutlivesAnInsertThatOverflowsOrFails(t *testing.T) {
 }
 
 func TestAggregateStatesGetATokenOnlyWhenCompressed(t *testing.T) {
-	for compression, token := range map[string]string{"true": "injected", "false": "none"} {
+	for compression, token := range map[ch.Compression]string{ch.CompressionLZ4: "injected", ch.CompressionDisabled: "none"} {
 		f := newFixture(t, true, server)
-		const columns = "(id UInt64, seen AggregateFunction(uniq, UInt64))"
-		f.exec("CREATE TABLE $.states " + columns + windowed)
+		const state = "AggregateFunction(sum, UInt64)" // whose encoding is that of its sum
+		f.exec("CREATE TABLE $.states (id UInt64, total " + state + ")" + windowed)
 		f.serve("")
-		host, port, _ := net.SplitHostPort(f.proxy.Native)
-		sender := chtest.New(t, chtest.Options{Config: fmt.Sprintf("<remote_servers><proxy><shard><replica><host>%s</host><port>%s</port>"+
-			"<compression>%s</compression></replica></shard></proxy></remote_servers>", host, port, compression)})
-		sender.Must(t, f.named("CREATE TABLE far "+columns+" ENGINE = Distributed(proxy, $, states)"),
-			"INSERT INTO far SETTINGS distributed_foreground_insert = 1, prefer_localhost_replica = 0 SELECT number, uniqState(number) FROM numbers(100) GROUP BY number")
-		f.expect("SELECT count(), uniqMerge(seen) FROM $.states", "100\t100")
-		f.expectMetric(1, "inserts_total", "token="+token)
+		client, err := ch.Dial(t.Context(), ch.Options{Address: f.proxy.Native, Compression: compression})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		totals := proto.ColUInt64(ids(0, 1, 100)[0])
+		for _, query := range []ch.Query{
+			{Body: f.named("INSERT INTO $.states (total) VALUES"), Input: proto.Input{{Name: "total", Data: proto.Alias(&totals, state)}}},
+			hundred.query(f.named("INSERT INTO $.t VALUES"), "id"),
+		} {
+			if err := client.Do(t.Context(), query); err != nil {
+				t.Fatal(err)
+			}
+		}
+		f.expect("SELECT count(), sumMerge(total) FROM $.states", "100\t4950")
+		f.expectMetric(1, "inserts_total", "table=$.states", "token="+token)
+		f.expectMetric(1, "inserts_total", "table=$.t", "token=injected")
 		if token == "none" {
 			f.expectMetric(1, "inserts_unprotected_total", "reason=opaque_upload")
 		}
 	}
+}
+
+func TestCancelledUploadStoresNothingAndLeavesTheConnectionUsable(t *testing.T) {
+	f := newFixture(t, true, server)
+	f.serve("")
+	client := newLink(t, f.proxy.Endpoint)
+	// The driver closes after its Cancel, so the shim turns the closing block into one.
+	marks, end := 0, []byte("\x02\x00\x01\x00\x02\x00\x00\x00\x00\x00\x00\x00")
+	client.shims[0].SetFilter(func(chunk chtest.Chunk) (int, bool) {
+		if holdsMark(chunk) {
+			marks++
+		}
+		if marks != 1 || !chunk.ToServer || !bytes.HasSuffix(chunk.Data, end) {
+			return len(chunk.Data), false
+		}
+		marks++
+		at := len(chunk.Data) - len(end)
+		chunk.Data[at] = byte(protocol.ClientCancel)
+		return at + 1, false
+	})
+	conn, err := ch.Dial(t.Context(), ch.Options{Address: client.Native})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	for _, id := range []uint64{marked, 1} {
+		err := conn.Do(t.Context(), ch.Query{Body: f.named("INSERT INTO $.t VALUES"), Input: proto.Input{{Name: "id", Data: proto.ColUInt64{id}}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	f.expect("SELECT id FROM $.t", "1")
 }
 
 func TestServersErrorEarlyInALargeInsertReachesTheClient(t *testing.T) {

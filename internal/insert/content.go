@@ -12,7 +12,7 @@ import (
 
 // content is what a plan learns from the data.
 type content struct {
-	digest  digest
+	digest  *digest
 	columns []catalog.Column // those that the data fills
 	pattern string           // the text before the data, if a pattern selects the columns
 	blocks  bool             // the data is native blocks, which hold every column and no expression
@@ -107,7 +107,8 @@ func (p *Plan) Write(data []byte) (int, error) {
 	if c.omissions != nil {
 		c.omissions.watch(data)
 	}
-	return c.digest.block.Write(data)
+	c.digest.write(data)
+	return len(data), nil
 }
 
 // EndBlock marks the end of a native block, the closing one included.
@@ -123,5 +124,5 @@ func (c *content) sum() []byte {
 	if !c.blocks {
 		c.digest.endBlock()
 	}
-	return c.digest.blocks.Sum(nil)
+	return c.digest.sum()
 }

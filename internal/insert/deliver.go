@@ -24,13 +24,20 @@ import (
 const (
 	maxReplays = 4
 	// replayPatience is how long a server may take to come back or to finish the lost attempt.
-	replayPatience = 15 * time.Second
+	replayPatience = 10 * time.Second
 	firstPause     = 10 * time.Millisecond
 	longestPause   = 500 * time.Millisecond
 )
 
 // ErrNotSent is wrapped by the error of an attempt that cannot have stored anything.
 var ErrNotSent = errors.New("the insert was not sent")
+
+// notYet is why a replay has to wait.
+type notYet string
+
+func (e notYet) Error() string { return string(e) }
+
+func (e notYet) Unwrap() error { return ErrNotSent }
 
 // Attempt is one sending of a sealed insert.
 type Attempt struct {
@@ -76,7 +83,7 @@ func (p *Plan) Deliver(ctx context.Context, route Route) error {
 		}
 	}
 	if !isInDoubt(err) || ctx.Err() != nil {
-		return err
+		return p.explainConstraint(err)
 	}
 	obstacle := p.replayObstacle(route)
 	if obstacle == nil {
@@ -161,7 +168,7 @@ func (p *Plan) checkWindows(ctx context.Context, attempt Attempt, began, deadlin
 		return err
 	}
 	if running > 0 {
-		return fmt.Errorf("%w: the server is still running the last attempt", ErrNotSent)
+		return notYet("the server is still running the last attempt")
 	}
 	for _, store := range p.graph.Stores {
 		age, replicated := time.Since(began), 0
@@ -184,7 +191,7 @@ func (p *Plan) checkWindows(ctx context.Context, attempt Attempt, began, deadlin
 func (p *Plan) count(ctx context.Context, upstream *pool.Upstream, sql string) (int, error) {
 	rows, err := p.view.Ask(ctx, catalog.Query{SQL: sql, Upstream: upstream})
 	if err != nil && !catalog.Forbidden(err) {
-		return 0, fmt.Errorf("%w: %s", ErrNotSent, describe(err))
+		return 0, notYet(describe(err))
 	}
 	if len(rows) != 1 {
 		return 0, &statement.Refusal{Cause: "the proxy may not read system.processes and system.parts, which show whether that is safe"}
@@ -197,10 +204,11 @@ func (p *Plan) unknownOutcome(lost, obstacle error) error {
 	if strings.HasPrefix(p.token, contentTokenPrefix) && len(p.hazards) == 0 {
 		remedy = "Send the same insert again: within the table's deduplication window it is stored once"
 	}
-	return &statement.Refusal{
-		Code: proto.ErrUnknownStatusOfInsert, Table: p.name.String(), Remedy: remedy,
-		Cause: fmt.Sprintf("the outcome of the insert is unknown (%s), and a replay cannot settle it: %s", describe(lost), describe(obstacle)),
+	cause := "the outcome of the insert is unknown, and a replay cannot settle it: " + describe(obstacle)
+	if describe(lost) != describe(obstacle) {
+		cause += ". The first attempt ended in: " + describe(lost)
 	}
+	return &statement.Refusal{Code: proto.ErrUnknownStatusOfInsert, Table: p.name.String(), Cause: cause, Remedy: remedy}
 }
 
 func describe(err error) string {
@@ -211,5 +219,5 @@ func describe(err error) string {
 	if exception, ok := ch.AsException(err); ok && !utf8.ValidString(exception.Message) {
 		return exception.Code.String()
 	}
-	return err.Error()
+	return strings.TrimRight(err.Error(), ". \n")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -43,7 +42,8 @@ type Plan struct {
 	origin  origin
 	hazards []Hazard
 	token   string
-	pending bool // the token is neither made nor given up, so nothing was sent
+	added   []statement.Setting // the token and its pins
+	pending bool                // the token is neither made nor given up, so nothing was sent
 }
 
 // lists reports whether the insert's columns include one.
@@ -73,7 +73,7 @@ func (p *Plan) assess() ([]statement.Setting, error) {
 		return nil, nil
 	}
 	needed := append([]statement.Setting{{Name: tokenSetting, Value: tokenVersion}}, pins...)
-	if err := p.mayAdd(needed, "deduplication token", "set `token: off`"); err != nil {
+	if err := p.mayAdd(needed, tokenRemedy); err != nil {
 		return nil, err
 	}
 	return pins, nil
@@ -90,25 +90,6 @@ func (p *Plan) unreadableSettings() []Hazard {
 	}
 	if p.settings.isOn("allow_settings_after_format_in_insert") {
 		return []Hazard{{Reason: clientSettings, Unsafe: true, Cause: "settings may follow the format", Remedy: "Turn allow_settings_after_format_in_insert off"}}
-	}
-	return nil
-}
-
-// mayAdd refuses an insert whose user may not send what the policy calls for.
-func (p *Plan) mayAdd(settings []statement.Setting, purpose, change string) error {
-	for _, setting := range settings {
-		if p.settings.server.Accepts(setting.Name, setting.Value) {
-			continue
-		}
-		what := setting.Name + " = " + setting.Value
-		if setting.Name == tokenSetting {
-			what = tokenSetting
-		}
-		return &statement.Refusal{
-			Code: proto.ErrSettingConstraintViolation, Reason: "setting_constraint", Table: p.name.String(),
-			Cause:  fmt.Sprintf("this insert's %s needs %s, which a constraint in the user's profile forbids", purpose, what),
-			Remedy: "Lift the constraint, or " + change + " for this table in the policy",
-		}
 	}
 	return nil
 }
@@ -165,7 +146,8 @@ func (p *Plan) Seal(ctx context.Context) ([]statement.Setting, error) {
 		return nil, err
 	}
 	p.origin, p.pending = injectedToken, false
-	return append(pins, statement.Setting{Name: tokenSetting, Value: p.token}), nil
+	p.added = append(pins, statement.Setting{Name: tokenSetting, Value: p.token})
+	return p.added, nil
 }
 
 // resurvey asks the server now. The catalog may be seconds behind and an

@@ -81,7 +81,7 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 	}
 	p.rule = p.graph.rule(current)
 	p.Settings = p.settings.quorum(p.rule)
-	if err := p.mayAdd(p.Settings, "quorum", "remove `quorum`"); err != nil {
+	if err := p.mayAdd(p.Settings, quorumRemedy); err != nil {
 		return err
 	}
 	switch {

@@ -100,29 +100,43 @@ func (s settings) quorum(rule policy.Insert) []statement.Setting {
 	return added
 }
 
-// harmless matches the server's settings that change neither the rows nor
-// their blocks. Whatever it misses goes into the token, which can cost a
-// duplicate but never a row. It is part of the token's format.
-var harmless = regexp.MustCompile(`timeout|thread|memory|cache|bandwidth|execution_|profiler|quorum|keeper|compress|concurren|` +
-	`opentelemetry|progress|http_|^(log|send|output_format|network|allow|wait|os|storage_file|parts_to|max_result)_|` +
-	`^(priority|workload|readonly|limit|offset|extremes|implicit_select|result_overflow_mode|max_query_size|max_partitions_per_insert_block|` +
-	`session_timezone|insert_deduplicate|deduplicate_insert|insert_deduplication_token|min_chunk_bytes_for_parallel_parsing)$`)
+// These two patterns are part of the token's format.
+var (
+	// harmless matches the server's settings that change neither the rows nor
+	// their blocks. What it misses costs at most a duplicate.
+	harmless = regexp.MustCompile(`timeout|thread|memory|cache|bandwidth|execution_|profiler|quorum|keeper|compress|concurren|` +
+		`opentelemetry|progress|http_|^(log|send|output_format|network|allow|wait|os|parts_to|max_result)_|` +
+		`^(priority|workload|readonly|limit|offset|extremes|result_overflow_mode|max_query_size|max_partitions_per_insert_block|` +
+		`min_chunk_bytes_for_parallel_parsing|session_timezone|insert_deduplicate|deduplicate_insert|insert_deduplication_token)$`)
+	// shaping matches those that are known to change them.
+	shaping = regexp.MustCompile(`^(input_format|format|date_time|cast|bool|type_json|json_type)_|` +
+		`^(compatibility|precise_float_parsing|max_block_size|optimize_on_insert|insert_null_as_default|insert_shard_id|async_insert|async_insert_max_data_size)$`)
+)
 
-// identifying returns the settings that go into the token: those that differ
-// from the server's defaults, unless they are harmless or a pin overrides them.
+// identifying returns the settings that go into the token. Of the client's
+// these are all that may matter. Of the profile's they are those known to, since
+// the server changes others by itself, and differently in each version.
 func (s settings) identifying() map[string]string {
+	matters := func(name string) bool {
+		setting, known := s.server.Settings[name]
+		return !known || setting.Custom || shaping.MatchString(name) || !harmless.MatchString(name)
+	}
 	values := map[string]string{}
 	for name, setting := range s.server.Settings {
-		if setting.Changed {
+		if setting.Changed && (setting.Custom || shaping.MatchString(name)) {
 			values[name] = setting.Value
 		}
 	}
-	maps.Copy(values, s.request)
+	for name, value := range s.request {
+		if profile, known := s.server.Settings[name]; (!known || value != profile.Value) && matters(name) {
+			values[name] = value
+		}
+	}
 	maps.DeleteFunc(values, func(name, _ string) bool { return isPinned(name) })
-	maps.Copy(values, s.text)
-	maps.DeleteFunc(values, func(name, _ string) bool {
-		_, builtIn := s.server.Settings[name]
-		return builtIn && !strings.HasPrefix(name, "input_format_") && !strings.HasPrefix(name, "format_") && harmless.MatchString(name)
-	})
+	for name, value := range s.text {
+		if matters(name) {
+			values[name] = value
+		}
+	}
 	return values
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"hash"
 	"maps"
 	"slices"
 
@@ -62,15 +61,3 @@ func sortedPairs(values map[string]string) []string {
 }
 
 func requestToken() string { return requestTokenPrefix + rand.Text() }
-
-// digest hashes the hashes of blocks, so that their boundaries count.
-type digest struct {
-	block, blocks hash.Hash
-}
-
-func newDigest() digest { return digest{sha256.New(), sha256.New()} }
-
-func (d digest) endBlock() {
-	d.blocks.Write(d.block.Sum(nil))
-	d.block.Reset()
-}

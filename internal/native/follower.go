@@ -75,7 +75,8 @@ func (f *follower) run(backlog io.WriterTo) {
 	defer close(f.done)
 	defer f.client.survivePanic()
 	if backlog != nil {
-		if _, err := backlog.WriteTo(f.up); err != nil {
+		// The socket itself can take a file by sendfile.
+		if _, err := backlog.WriteTo(f.up.Conn.Conn); err != nil {
 			// Nothing may follow a gap. A server that has failed is still heard out.
 			f.server.err = err
 			_ = f.up.SetReadDeadline(time.Now().Add(lingerTimeout))
