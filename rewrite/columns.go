@@ -26,7 +26,8 @@ var otherVirtualColumns = strings.Fields("_table _database _sample_factor _shard
 
 func isPartColumn(name string) bool { return slices.Contains(partColumns, name) }
 
-// anyColumn is mentioned by COLUMNS, which matches columns that * leaves out.
+// anyColumn is mentioned by COLUMNS, which matches columns that * leaves out,
+// except for the old analyzer.
 const anyColumn = "COLUMNS("
 
 func (d *document) mentionsOf(span finder.Span) map[string]bool {
@@ -76,7 +77,7 @@ func (d *document) extras(scope *scope, r *reference) []string {
 	}
 	var extras []string
 	for _, column := range r.table.Columns {
-		if column.Kind != "EPHEMERAL" && !d.inStar(r, column) && (mentioned(column.Name) || scope.mentions[anyColumn]) {
+		if column.Kind != "EPHEMERAL" && !d.inStar(r, column) && (mentioned(column.Name) || scope.mentions[anyColumn] && !d.usesOldAnalyzer(scope.Select)) {
 			extras = append(extras, column.Name)
 		}
 	}
@@ -99,15 +100,17 @@ func (d *document) aliasesItself(s *finder.Select, name string) bool {
 	return false
 }
 
-// returnedColumns lists a subquery's columns in the server's order: stored,
-// ALIAS, virtual. It also reports whether they must be spelt out.
+// returnedColumns lists a subquery's columns in the order of the server's *.
+// It also reports whether they must be spelt out.
 func (d *document) returnedColumns(r *reference) (names []string, listed bool) {
-	var aliases []string
+	var aliases, late []string
 	for _, column := range r.table.Columns {
 		switch {
 		case !d.inStar(r, column) && !slices.Contains(r.extras, column.Name):
 		case column.Kind == "ALIAS":
 			aliases = append(aliases, column.Name)
+		case column.Kind == "MATERIALIZED" && d.usesOldAnalyzer(r.source.Select):
+			late = append(late, column.Name)
 		default:
 			names = append(names, column.Name)
 		}
@@ -115,7 +118,7 @@ func (d *document) returnedColumns(r *reference) (names []string, listed bool) {
 	virtual := slices.DeleteFunc(slices.Clone(r.extras), r.table.has)
 	listed = len(r.extras) > 0 || d.mayHave("asterisk_include_materialized_columns", "asterisk_include_alias_columns", virtualStar) ||
 		d.keepsNumbers() && r.table.partial() // view() checks the grants of unused columns too
-	return slices.Concat(names, aliases, virtual), listed && len(names) > 0
+	return slices.Concat(names, aliases, late, virtual), listed && len(names) > 0
 }
 
 const virtualStar = "asterisk_include_virtual_columns"

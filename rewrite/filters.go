@@ -49,6 +49,14 @@ func (d *document) tableFilter(r *reference) string {
 	return d.filterFor(r.source.Select, r.table.Name, alias)
 }
 
+func (d *document) filtersBeneath(r *reference, l *leaf) bool {
+	return l.table != r.table && d.filterFor(r.source.Select, l.table.Name, "") != ""
+}
+
+func filteredBeneath() *Refusal {
+	return &Refusal{Reason: "setting", Cause: tableFilters + " would filter a table beneath it before deduplication", Remedy: "Write the filter in WHERE"}
+}
+
 // deferFilters moves a wrapped table's filter to after the deduplication.
 func (d *document) deferFilters(r *reference) *Refusal {
 	condition := d.tableFilter(r)
@@ -60,8 +68,8 @@ func (d *document) deferFilters(r *reference) *Refusal {
 		early := l.log != nil || l.barrier // FINAL itself runs before the filter
 		switch {
 		case !early:
-		case l.table != r.table && d.filterFor(r.source.Select, l.table.Name, "") != "" || condition != "" && r.view != nil:
-			return &Refusal{Reason: "setting", Cause: tableFilters + " would filter a table beneath it before deduplication", Remedy: "Write the filter in WHERE"}
+		case d.filtersBeneath(r, l) || condition != "" && r.view != nil:
+			return filteredBeneath()
 		case condition == "":
 		case !d.maySet(off):
 			return fixedSetting(off, "a filter that runs before deduplication can bring back an old row")

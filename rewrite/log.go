@@ -101,6 +101,12 @@ func (d *document) checkLog(r *reference, l *leaf, log *versionLog) *Refusal {
 	if !r.source.Sample.Empty() && !determines(log.key, l.table.SamplingKey) {
 		return &Refusal{Reason: "sample", Cause: "the sampling key does not follow from the key, so SAMPLE can miss a key's newest row", Remedy: "Remove SAMPLE, or sample by the key"}
 	}
+	if d.filtersBeneath(r, l) {
+		return filteredBeneath()
+	}
+	if slices.Contains(r.extras, "_shard_num") {
+		return &Refusal{Reason: "column", Cause: "the server loses _shard_num when rows are compared across shards", Remedy: "Leave that column out"}
+	}
 	access, err := d.access(r, l)
 	d.fail(err)
 	log.positions = access.positions
@@ -130,7 +136,7 @@ func (d *document) argMaxObstacle(r *reference, l *leaf, log *versionLog) string
 		return "the type of a column is not known"
 	case slices.ContainsFunc(r.table.Columns, awkward):
 		return "it would not keep a column's type"
-	case d.mayDrop(groupLimits) || d.mayHave("aggregate_functions_null_for_empty"):
+	case d.mayDrop(groupLimits) || d.mayHave("aggregate_functions_null_for_empty") || d.mayUseOldAnalyzer() || d.mayLack(scopedWith):
 		return "a setting changes what GROUP BY returns"
 	}
 	return ""

@@ -117,7 +117,9 @@ func (d *document) identify(source *finder.Source) *reference {
 	case finder.Table:
 		name := d.sourceName(source)
 		if source.Database != finder.None {
-			d.identifyTable(r, name)
+			if d.identifyTable(r, name); source.Binding(name.String()) != finder.Unbound {
+				r.refuse(ambiguousName())
+			}
 			break
 		}
 		bound, certain := d.isCTE(source, name.Table)
@@ -153,7 +155,7 @@ func (d *document) isCTE(source *finder.Source, name string) (bound, certain boo
 		return false, d.caller == nil || d.caller.Binding(name) == finder.Unbound
 	case binding == finder.Outside:
 		return false, !d.mayUseOldAnalyzer()
-	case d.Circular(source, name), binding == finder.Forward && d.mayUseOldAnalyzer():
+	case binding == finder.Circular, binding == finder.Forward && d.mayUseOldAnalyzer():
 		return true, false
 	}
 	return true, binding == finder.Bound || !d.mayLack(Override{"enable_global_with_statement", "1"})
@@ -198,9 +200,8 @@ func (d *document) plan(scope *scope, r *reference) {
 		r.refuse(ambiguous)
 	}
 	// The old analyzer ignores FINAL on the right of a join, and spreads it from the left.
-	if r.active() && len(scope.references) > 1 && (d.mayUseOldAnalyzer() || d.mayLack(ownFinal) || d.Setting(ownFinal.Name).Unknown) {
-		r.isolated = true
-	}
+	r.isolated = d.shadowed[r.table.Name] ||
+		r.active() && len(scope.references) > 1 && (d.mayUseOldAnalyzer() || d.mayLack(ownFinal) || d.Setting(ownFinal.Name).Unknown)
 }
 
 // checkSubquery refuses what a subquery in the source's place would change.
@@ -210,6 +211,9 @@ func (d *document) checkSubquery(scope *scope, r *reference) {
 	}
 	r.refuse(d.checkExtras(scope, r))
 	r.refuse(d.deferFilters(r))
+	if r.looped && d.mayHave(resultFilter) {
+		r.refuse(&Refusal{Reason: "setting", Cause: resultFilter + " would reach into loop()", Remedy: "Write the filter in WHERE"})
+	}
 	if !r.uniform() && !r.separable() {
 		r.refuse(&Refusal{
 			Reason: "merge",

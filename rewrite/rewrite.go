@@ -77,8 +77,8 @@ type document struct {
 	edits    map[mark][]edit
 	settings map[string][]sqltext.Setting
 	unsafe   map[Override]bool
-	// shadowed are the tables whose names an added WITH has taken.
-	shadowed map[string]bool
+	// shadowed are the tables whose names an added WITH has taken, except within view().
+	shadowed map[Name]bool
 	bound    map[binding]bool
 	// arguments are those of a parameterised view.
 	arguments map[string]argument
@@ -107,7 +107,7 @@ func (w *rewriter) newDocument(parsed *finder.Statement, parent *document) *docu
 	d := &document{
 		rewriter: w, Statement: parsed, parent: parent,
 		edits: map[mark][]edit{}, settings: map[string][]sqltext.Setting{}, unsafe: map[Override]bool{},
-		shadowed: map[string]bool{}, bound: map[binding]bool{},
+		shadowed: map[Name]bool{}, bound: map[binding]bool{},
 	}
 	for _, setting := range parsed.Settings() {
 		d.settings[setting.Name] = append(d.settings[setting.Name], setting)

@@ -126,6 +126,11 @@ func (d *document) mayUseOldAnalyzer() bool {
 	return d.mayLack(analyzer) || !d.Setting(analyzerAlias.Name).Unknown && d.mayLack(analyzerAlias)
 }
 
+// usesOldAnalyzer is for where a wrong guess either way changes the result's columns.
+func (d *document) usesOldAnalyzer(s *finder.Select) bool {
+	return means(d.effective(s, analyzer.Name), "0") || d.effective(s, analyzerAlias.Name) != "" && means(d.effective(s, analyzerAlias.Name), "0")
+}
+
 // maySet reports whether the server accepts a setting from this caller.
 func (d *document) maySet(o Override) bool {
 	setting := d.Setting(o.Name)

@@ -36,9 +36,6 @@ func (s rowSource) projection(d *document) fragment {
 func (d *document) splice(scope *scope, r *reference) {
 	source := r.source
 	if !r.wrapped() {
-		if r.table != nil && source.Kind == finder.Table && source.Database == finder.None && d.shadowed[r.table.Name.Table] {
-			d.replace(source.Primary, r.from)
-		}
 		if r.active() && !source.Final {
 			d.insert(after(source.FinalAfter), raw(" FINAL"))
 		}
@@ -52,9 +49,6 @@ func (d *document) splice(scope *scope, r *reference) {
 	} else if d.keepsNumbers() {
 		template = "view(%s)"
 	}
-	if r.looped || d.keepsNumbers() {
-		query = d.unfiltered(query)
-	}
 	if alias := d.outerAlias(scope, r); alias != "" {
 		query = compose(template+" AS %s", query, quoted(alias))
 	} else {
@@ -65,17 +59,8 @@ func (d *document) splice(scope *scope, r *reference) {
 
 // keepsNumbers reports whether added subqueries must go into view(). The server
 // numbers the subqueries of a statement to name columns, and skips those in there.
-func (d *document) keepsNumbers() bool {
-	return d.Unnamed && (!d.mayHave(resultFilter) || d.maySet(Override{resultFilter, ""}))
-}
-
-// unfiltered keeps additional_result_filter out of view(), which would take its query for a result.
-func (d *document) unfiltered(query fragment) fragment {
-	if !d.mayHave(resultFilter) {
-		return query
-	}
-	return compose("SELECT * FROM (%s)%s", query, settingsClause([]Override{{resultFilter, ""}}))
-}
+// But it would apply additional_result_filter in there too.
+func (d *document) keepsNumbers() bool { return d.Unnamed && !d.mayHave(resultFilter) }
 
 // exactRows is a query for the current rows of a wrapped reference.
 func (d *document) exactRows(r *reference) fragment {
@@ -171,9 +156,9 @@ func (d *document) rewriteIn(source *finder.Source) {
 	name := r.table.Name.String()
 	if source.Database == finder.None {
 		name = r.table.Name.Table
-		d.shadowed[name] = true
 	}
-	d.bind(source.Select, name, compose("%s AS (SELECT * FROM view(%s))", quoted(name), d.unfiltered(query)))
+	d.shadowed[r.table.Name] = true
+	d.bind(source.Select, name, compose("%s AS (SELECT * FROM view(%s))", quoted(name), query))
 	d.replace(source.Span, quoted(name))
 }
 

@@ -113,7 +113,7 @@ func (d *document) openView(scope *scope, r *reference, surveyed *document, foun
 		})
 		r.view = body.whole()
 		if body.Unnamed {
-			r.view = compose("SELECT * FROM view(%s)", d.unfiltered(r.view))
+			r.view = compose("SELECT * FROM view(%s)", r.view)
 		}
 		if projection != nil {
 			r.view = compose("SELECT %s FROM (%s) AS %s", projection, r.view, raw(d.rows))

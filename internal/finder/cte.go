@@ -1,10 +1,12 @@
 package finder
 
-import "slices"
-
 // cte is a named subquery. In a recursive one, the name still means the table
 // within anchor, the first arm.
-type cte struct{ body, anchor Span }
+type cte struct {
+	body, anchor Span
+	// uses are the names without a database that the body reads.
+	uses []string
+}
 
 // Binding says whether a name means a common table expression.
 type Binding uint8
@@ -18,6 +20,9 @@ const (
 	Inherited
 	// Forward is bound further on in the WITH list, and unbound for the old analyzer.
 	Forward
+	// Circular is one of several that use each other. On reaching a name for the
+	// second time, the server takes it for a table.
+	Circular
 	// Outside is unbound because view() stands between, and bound for the old analyzer.
 	Outside
 )
@@ -32,6 +37,7 @@ func (p *parser) withList(i, end int) int {
 	for {
 		i = p.withItem(i, end)
 		if i >= end || !p.Is(i, ",") {
+			s.circular = hasCircle(s.ctes)
 			return i
 		}
 		i++
@@ -52,14 +58,19 @@ func (p *parser) withItem(name, end int) int {
 	if !p.Is(i, "(") || !p.startsQuery(i) {
 		return p.expression(name, end, inItem)
 	}
-	declared := cte{body: p.Inside(i)}
+	declared, earlier := cte{body: p.Inside(i)}, len(p.Sources)
 	if first := p.subquery(i, nil).first; first != nil {
 		declared.anchor = first.Span
+	}
+	for _, source := range p.Sources[earlier:] {
+		if source.Kind == Table && source.Database == None && p.Value(source.Name) != p.Value(name) {
+			declared.uses = append(declared.uses, p.Value(source.Name))
+		}
 	}
 	if p.current.ctes == nil {
 		p.current.ctes = map[string]cte{}
 	}
-	p.current.ctes[p.Value(name)], p.current.ctesEnd = declared, declared.body.End
+	p.current.ctes[p.Value(name)] = declared
 	return p.After(i)
 }
 
@@ -74,6 +85,8 @@ func (s *Source) Binding(name string) Binding {
 			case !found, declared.body.Has(at) && (!arm.recursive || declared.anchor.Has(at)):
 			case sealed:
 				return Outside
+			case arm != s.Select && arm.circular:
+				return Circular
 			case at < declared.body.First:
 				return Forward
 			case arm == s.Select:
@@ -87,25 +100,27 @@ func (s *Source) Binding(name string) Binding {
 	return Unbound
 }
 
-// Circular reports whether a source may be part of a circle of common table
-// expressions. On reaching a name for the second time, the server takes it for
-// a table.
-func (s *Statement) Circular(source *Source, name string) bool {
-	for scope := source.Select; scope != nil; scope = scope.Parent {
-		if named, found := scope.ctes[name]; found && scope.With < source.Span.First && !named.body.Has(source.Span.First) && source.Span.First < scope.ctesEnd {
-			return s.looksAhead(scope)
+func hasCircle(ctes map[string]cte) bool {
+	// Taking out, again and again, those that no other uses leaves only circles and what they use.
+	users := map[string]int{}
+	for _, declared := range ctes {
+		for _, used := range declared.uses {
+			users[used]++
 		}
 	}
-	return false
-}
-
-// looksAhead reports whether a WITH list uses a name before declaring it, as any circle must.
-func (s *Statement) looksAhead(scope *Select) bool {
-	if scope.looksAhead == nil {
-		scope.looksAhead = new(slices.ContainsFunc(s.Sources, func(source *Source) bool {
-			at := source.Span.First
-			return source.Kind == Table && scope.With < at && at < scope.ctes[s.Value(source.Name)].body.First
-		}))
+	var free []string
+	for name := range ctes {
+		if users[name] == 0 {
+			free = append(free, name)
+		}
 	}
-	return *scope.looksAhead
+	for i := 0; i < len(free); i++ {
+		for _, used := range ctes[free[i]].uses {
+			users[used]--
+			if _, declared := ctes[used]; declared && users[used] == 0 {
+				free = append(free, used)
+			}
+		}
+	}
+	return len(free) < len(ctes)
 }

@@ -77,11 +77,10 @@ type Select struct {
 	// Paths are the first tokens of the dotted names.
 	Paths []int
 
-	ctes       map[string]cte
-	ctesEnd    int
-	looksAhead *bool
-	recursive  bool
-	firstArm   *Select // whose WITH reaches this arm
+	ctes      map[string]cte
+	circular  bool
+	recursive bool
+	firstArm  *Select // whose WITH reaches this arm
 }
 
 // Kind is what a source is.

@@ -87,6 +87,7 @@ func TestANameIsBoundWhereTheServerBindsIt(t *testing.T) {
 		"SELECT 1 UNION ALL WITH t AS (SELECT 1) SELECT 1 UNION ALL SELECT * FROM t":      {finder.Unbound},
 		"WITH RECURSIVE t AS (SELECT * FROM t UNION ALL SELECT * FROM t) SELECT * FROM t": {finder.Unbound, finder.Inherited, finder.Bound},
 		"WITH a AS (SELECT * FROM t), t AS (SELECT 1) SELECT 1":                           {finder.Forward},
+		"WITH t AS (SELECT * FROM u), u AS (SELECT * FROM t) SELECT * FROM t":             {finder.Unbound, finder.Circular, finder.Bound},
 		"WITH t AS (SELECT 1) SELECT * FROM view(SELECT * FROM t)":                        {finder.Outside},
 	} {
 		var got []finder.Binding

@@ -96,6 +96,9 @@ func parserTables(sql string) (names []string, err error) {
 		}
 	}()
 	statements, err := parser.NewParser(sql).ParseStmts()
+	if len(statements) > 1 {
+		return nil, errors.New("there are several statements")
+	}
 	for _, parsed := range statements {
 		parser.Walk(parsed, func(node parser.Expr) bool {
 			if source, ok := node.(*parser.TableExpr); ok {

@@ -11,16 +11,16 @@ import (
 	"github.com/ClickHouse/ch-go"
 
 	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/rewrite"
 )
 
 // question is a query with a one-value answer that holds for catalog.MaxAge.
 type question struct {
-	epoch                  uint64
-	view                   *catalog.View
-	sql, database          string
-	profile, compatibility string
+	epoch         uint64
+	view          *catalog.View
+	sql, database string
 }
 
 // answer keeps what was made of the value, which itself can be large.
@@ -44,18 +44,12 @@ func (e *environment) ask(query catalog.Query) ([][]string, error) {
 	return e.view.Ask(e.ctx, query)
 }
 
-func (e *environment) remembered(q question, digest func(value string) (answer, error)) (answer, error) {
-	q.epoch = e.basis.epoch
+func (e *environment) remembered(sql string, digest func(value string) (answer, error)) (answer, error) {
+	q := question{e.basis.epoch, e.view, sql, e.database}
 	known, ok := e.answers.Get(q)
 	if !ok || time.Since(known.asked) > catalog.MaxAge {
-		query := catalog.Query{SQL: q.sql, Database: q.database}
-		for _, setting := range []statement.Setting{{Name: "profile", Value: q.profile}, {Name: "compatibility", Value: q.compatibility}} {
-			if setting.Value != "" {
-				query.Settings = append(query.Settings, setting)
-			}
-		}
 		asked := time.Now()
-		rows, err := e.ask(query)
+		rows, err := e.ask(catalog.Query{SQL: q.sql, Database: q.database})
 		switch {
 		case ch.IsException(err):
 			known, err = answer{rejection: err}, nil
@@ -79,13 +73,17 @@ func asText(value string) (answer, error) { return answer{text: value}, nil }
 
 // expandProfile adds the settings that the request's `profile` or `compatibility` stands for.
 func (e *environment) expandProfile() error {
-	q := question{view: e.view, sql: "SELECT toJSONString(CAST(groupArray((name, value)), 'Map(String, String)')) FROM system.settings WHERE changed"}
-	q.profile, _ = e.stmt.Setting("profile")
-	q.compatibility, _ = e.stmt.Setting("compatibility")
-	if q.profile == "" && q.compatibility == "" {
+	var chosen []string
+	for _, name := range []string{"compatibility", "profile"} {
+		if value, _ := e.stmt.Setting(name); value != "" {
+			chosen = append(chosen, name+" = "+sqltext.QuoteString(value))
+		}
+	}
+	if chosen == nil {
 		return nil
 	}
-	found, err := e.remembered(q, asText)
+	const changed = "SELECT toJSONString(CAST(groupArray((name, value)), 'Map(String, String)')) FROM system.settings WHERE changed SETTINGS "
+	found, err := e.remembered(changed+strings.Join(chosen, ", "), asText)
 	if err != nil {
 		return err
 	}
@@ -118,16 +116,15 @@ func (e *environment) shards(name string) int {
 // describe reads the query's plan. That is the only place where an ordinary
 // user is shown its row policies.
 func (e *environment) describe(query string) (rewrite.Description, error) {
-	sql := "EXPLAIN json = 1, actions = 1, header = 1, optimize = 0 " + query
-	found, err := e.remembered(question{view: e.view, sql: sql, database: e.database}, readPlan)
+	found, err := e.remembered("EXPLAIN json = 1, actions = 1, header = 1, optimize = 0 "+query, readPlan)
 	return found.description, err
 }
 
 type planStep struct {
 	Description  string
 	Header       []planColumn
-	FilterColumn string `json:"Filter Column"`
-	Expression   planActions
+	FilterColumn string          `json:"Filter Column"`
+	Expression   json.RawMessage // text for a join
 	Prewhere     struct {
 		RowFilter *struct {
 			Column     string      `json:"Row level filter column"`
@@ -159,7 +156,10 @@ func (s planStep) rowFilters() []rewrite.RowFilter {
 		filters = append(filters, f.Expression.filter(f.Column))
 	}
 	if strings.Contains(s.Description, "Row-level security filter") {
-		filters = append(filters, s.Expression.filter(s.FilterColumn))
+		// Inputs that cannot be read stay a column without a name, which is in no key.
+		actions := planActions{Inputs: make([]planColumn, 1)}
+		_ = json.Unmarshal(s.Expression, &actions)
+		filters = append(filters, actions.filter(s.FilterColumn))
 	}
 	for _, child := range s.Plans {
 		filters = append(filters, child.rowFilters()...)
