@@ -1,0 +1,196 @@
+package reads_test
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/proxytest"
+)
+
+//go:embed testdata/reads.jsonl
+var corpusLines string
+
+func corpus(t *testing.T) (reads []read) {
+	t.Helper()
+	for line := range strings.Lines(corpusLines) {
+		var r read
+		if err := json.Unmarshal([]byte(line), &r); err != nil {
+			t.Fatal(err)
+		}
+		reads = append(reads, r)
+	}
+	return reads
+}
+
+// asker answers reads on one protocol, for one user at one endpoint.
+type asker func(read) (string, error)
+
+func overHTTP(t *testing.T, to chtest.Endpoint, user string) asker {
+	return func(r read) (string, error) { return r.post(t.Context(), to, user) }
+}
+
+func overNative(t *testing.T, to chtest.Endpoint, user string) asker {
+	conns := map[string]driver.Conn{}
+	return func(r read) (string, error) {
+		if conns[r.DB] == nil {
+			options := to.DriverOptions(clickhouse.Native, user)
+			options.Auth.Database = r.DB
+			conns[r.DB] = chtest.Open(t, options)
+		}
+		answer, err := table(clickhouse.Context(t.Context(), clickhouse.WithParameters(r.Params)), conns[r.DB], r.SQL)
+		return r.settled(answer), err
+	}
+}
+
+// table is chtest.Rows, beneath the columns' names and types.
+func table(ctx context.Context, conn driver.Conn, sql string) (string, error) {
+	headed := &headedConn{Conn: conn}
+	rows, err := chtest.Rows(ctx, headed, sql)
+	return headed.header + "\n" + rows, err
+}
+
+type headedConn struct {
+	driver.Conn
+	header string
+}
+
+func (c *headedConn) Query(ctx context.Context, sql string, args ...any) (driver.Rows, error) {
+	rows, err := c.Conn.Query(ctx, sql, args...)
+	if err == nil {
+		for _, column := range rows.ColumnTypes() {
+			c.header += column.Name() + " " + column.DatabaseTypeName() + "\t"
+		}
+	}
+	return rows, err
+}
+
+// truths returns the right answer to each read of the corpus.
+func truths(t *testing.T, ask asker) map[string]string {
+	t.Helper()
+	answers := map[string]string{}
+	for _, r := range corpus(t) {
+		answer, err := ask(r.onTruth())
+		if err != nil {
+			t.Fatalf("%s fails on the true state: %v", r.Name, err)
+		}
+		answers[r.Name] = fromTruth(answer)
+	}
+	return answers
+}
+
+func wantCorpus(t *testing.T, ask asker, want map[string]string) {
+	t.Helper()
+	for _, r := range corpus(t) {
+		if got, err := ask(r); err != nil || got != want[r.Name] {
+			t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want[r.Name])
+		}
+	}
+}
+
+func TestEveryReadOfTheCorpusIsExactAndNoneRefused(t *testing.T) {
+	for name, over := range map[string]func(*testing.T, chtest.Endpoint, string) asker{"http": overHTTP, "native": overNative} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			want := truths(t, over(t, server.Endpoint, "default"))
+			strategies := []string{"auto", "argmax"}
+			if name == "http" {
+				strategies = append(strategies, "limit_by")
+			}
+			for _, strategy := range strategies {
+				t.Run(strategy, func(t *testing.T) {
+					proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+					wantCorpus(t, over(t, proxy.Endpoint, "checkout"), want)
+					if strategy != "auto" && proxy.Metric(t, "rewrites_total", "table=shop.orders", "strategy="+strategy) == 0 {
+						t.Errorf("no read of shop.orders was counted as %s", strategy)
+					}
+				})
+			}
+		})
+	}
+}
+
+// A read with a SETTINGS clause is the server's to reject for a read-only user,
+// unless the proxy happens to set it back to what the user has.
+func TestTheCorpusIsExactForAReadOnlyUser(t *testing.T) {
+	t.Parallel()
+	proxy := startShop(t)
+	for _, r := range corpus(t) {
+		want, directErr := r.onTruth().post(t.Context(), server.Endpoint, "viewer")
+		got, err := r.post(t.Context(), proxy.Endpoint, "viewer")
+		switch {
+		case directErr != nil && err != nil:
+		case directErr != nil:
+			want = r.truth(t)
+			fallthrough
+		default:
+			if err != nil || got != fromTruth(want) {
+				t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want)
+			}
+		}
+	}
+}
+
+// The old analyzer names subqueries by a counter of the whole process, and a
+// table after IN has become one.
+var generatedName = regexp.MustCompile(`_subquery\d+|last_event\)\)`)
+
+func unnumbered(answer string) string {
+	return strings.ReplaceAll(generatedName.ReplaceAllString(answer, "_"), "_))", "_")
+}
+
+func TestTheCorpusIsNeverWrongUnderSettingsThatDefeatFinal(t *testing.T) {
+	for _, user := range []string{"risky_readonly", "old"} {
+		t.Run(user, func(t *testing.T) {
+			t.Parallel()
+			proxy := startShop(t)
+			var refused []string
+			for _, r := range corpus(t) {
+				want, err := r.onTruth().post(t.Context(), server.Endpoint, user)
+				if err != nil {
+					continue // not a read that this user can make
+				}
+				switch got, err := r.post(t.Context(), proxy.Endpoint, user); {
+				case isRefusal(err):
+					refused = append(refused, r.Name)
+				case err != nil || unnumbered(got) != unnumbered(fromTruth(want)):
+					t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want)
+				}
+			}
+			if t.Logf("refused: %q", refused); len(refused) > len(corpus(t))/20 {
+				t.Errorf("%d reads were refused", len(refused))
+			}
+		})
+	}
+}
+
+func TestAnEventualCallersCorpusReachesTheServerUnchanged(t *testing.T) {
+	t.Parallel()
+	// A rule for another database keeps this caller from being waved through unexamined.
+	rules := strings.Replace(shopRules("auto"), "tables:\n", "tables:\n  - {match: \"other.*\", freshness: exact}\n", 1)
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	reads := corpus(t)
+	for i, r := range reads {
+		for route, to := range map[string]chtest.Endpoint{"direct": server.Endpoint, "proxied": proxy.Endpoint} {
+			if _, err := r.with(fmt.Sprintf("query_id=eventual-%s-%d", route, i)).post(t.Context(), to, "dashboard"); err != nil {
+				t.Errorf("%s, %s: %v", r.Name, route, err)
+			}
+		}
+	}
+	asRun(t, fmt.Sprint("eventual-direct-", len(reads)-1), "1")
+	asRun(t, fmt.Sprint("eventual-proxied-", len(reads)-1), "1")
+	alike := server.Must(t, `SELECT countIf(runs = 2) FROM (
+		SELECT count() AS runs FROM system.query_log WHERE type = 'QueryFinish' AND query_id LIKE 'eventual-%'
+		GROUP BY splitByChar('-', query_id)[3], query, toString(mapSort(Settings)))`)
+	if alike != fmt.Sprint(len(reads)) {
+		t.Errorf("%s of %d reads were logged with the text and settings of the direct one", alike, len(reads))
+	}
+}
