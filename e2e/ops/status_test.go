@@ -75,7 +75,7 @@ func requireShopStatus(t *testing.T, page string) {
 	for _, want := range []string{
 		`chproxy-dedup ready`,
 		`From the cache 3 Refused 1 Inserts 5 Retries dropped 2 Unprotected inserts 1`,
-		`shop.clicks, inserts unprotected against a retry: 1 \(\w+\)`,
+		`Inserts unprotected against a retry: 1 on shop.clicks \(no_window\)`,
 		`Table checkout dashboard ingest other`,
 		`shop.orders exact eventual eventual eventual final 4 [\d.]+ m?s [\d,]+ auto 4`,
 		`shop.customers exact 30s exact exact final`,

@@ -52,6 +52,9 @@ var english = message.NewPrinter(language.English)
 func formatCount(n float64) string { return english.Sprintf("%.0f", n) }
 
 func formatDuration(d time.Duration) string {
+	if d < 100*time.Microsecond {
+		return "<0.1 ms"
+	}
 	number, unit := d.Seconds(), " s"
 	if d < time.Second {
 		number, unit = 1000*number, " ms"

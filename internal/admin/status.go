@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -143,14 +142,17 @@ func (c *Config) policyWarnings(current *policy.Policy, trusted bool) []string {
 func trafficWarnings(all samples) []string {
 	var warnings []string
 	for _, kind := range []struct{ metric, what string }{
-		{"unsupported_passed_total", "exact reads let through unchanged"},
-		{"refusals_total", "statements refused"},
-		{"inserts_outcome_unknown_total", "inserts with an unknown outcome"},
-		{"inserts_unprotected_total", "inserts unprotected against a retry"},
+		{"unsupported_passed_total", "Exact reads let through unchanged"},
+		{"refusals_total", "Statements refused"},
+		{"inserts_outcome_unknown_total", "Inserts with an unknown outcome"},
+		{"inserts_unprotected_total", "Inserts unprotected against a retry"},
 	} {
 		tables := all[kind.metric].by("table")
 		for _, table := range slices.Sorted(maps.Keys(tables)) {
-			warning := fmt.Sprintf("%s, %s: %s", cmp.Or(table, "No table"), kind.what, formatCount(tables[table].sum()))
+			warning := kind.what + ": " + formatCount(tables[table].sum())
+			if table != "" {
+				warning += " on " + table
+			}
 			if reasons := tables[table].values("reason"); len(reasons) > 0 {
 				warning += " (" + strings.Join(reasons, ", ") + ")"
 			}
