@@ -138,9 +138,11 @@ func (e *environment) askServer(found *finder.Statement, names []string) error {
 	var listed []string
 	for _, row := range rows {
 		if name, ok := strings.CutPrefix(strings.TrimLeft(row[0], " "), "TableIdentifier "); ok {
-			name, _, _ = strings.Cut(name, " (alias ")
-			listed = append(listed, name)
+			listed = append(listed, asPrinted(name))
 		}
+	}
+	for i, name := range names {
+		names[i] = asPrinted(name)
 	}
 	// The server lists a WITH clause twice at times, so without a doubt only the names count.
 	if !found.Doubtful {
@@ -151,6 +153,13 @@ func (e *environment) askServer(found *finder.Statement, names []string) error {
 		return e.unlocated(name)
 	}
 	return nil
+}
+
+// asPrinted is the part of a name that EXPLAIN AST, which quotes nothing, shows for certain.
+func asPrinted(name string) string {
+	name, _, _ = strings.Cut(name, "\n")
+	name, _, _ = strings.Cut(name, " (alias ")
+	return name
 }
 
 // unlocated refuses a statement with a table that the finder missed, or may have.
