@@ -1,6 +1,7 @@
 package httpproxy
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -50,10 +51,10 @@ func newClient(w http.ResponseWriter, r *http.Request, handshake time.Duration) 
 	return c
 }
 
-func (c *client) setPatience(multiple time.Duration) {
+func (c *client) setPatience(multiple int) {
 	c.reading.Lock()
 	defer c.reading.Unlock()
-	c.patience = multiple * c.handshake
+	c.patience = time.Duration(multiple) * c.handshake
 }
 
 // Read sets no deadline after the body's end, where it would cancel the request.
@@ -63,7 +64,7 @@ func (c *client) Read(p []byte) (n int, err error) {
 	if c.readErr == nil {
 		_ = c.control.SetReadDeadline(time.Now().Add(c.patience))
 		n, c.readErr = c.body.Read(p)
-		c.received.Store(c.readErr == io.EOF)
+		c.received.Store(errors.Is(c.readErr, io.EOF))
 	}
 	return n, c.readErr
 }

@@ -3,6 +3,7 @@ package httpproxy
 import (
 	"bufio"
 	"compress/bzip2"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -104,7 +105,7 @@ func (s *streams) Read(p []byte) (n int, _ error) {
 	for n == 0 && s.err == nil && len(p) > 0 {
 		if s.current == nil {
 			s.err = s.start()
-		} else if n, s.err = s.current.Read(p); s.err == io.EOF {
+		} else if n, s.err = s.current.Read(p); s.err == io.EOF { //nolint:errorlint // a wrapped EOF is a stream that was cut
 			s.current, s.err = nil, nil
 		}
 	}
@@ -115,7 +116,7 @@ func (s *streams) start() (err error) {
 	if _, err := s.source.Peek(1); err != nil {
 		return err
 	}
-	if s.current, err = s.open(s.source); err == io.EOF {
+	if s.current, err = s.open(s.source); errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err
@@ -126,7 +127,7 @@ type bodyReader struct{ io.Reader }
 
 func (b bodyReader) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut
 		err = brokenBody(err)
 	}
 	return n, err

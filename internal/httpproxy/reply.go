@@ -3,6 +3,7 @@ package httpproxy
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -38,7 +39,7 @@ type reply struct {
 // its headers still counts as having given no answer.
 func startReply(response *http.Response, upstream *pool.Upstream, sent *loan) (*reply, error) {
 	r := &reply{response: response, upstream: upstream, sent: sent, buffer: relayBuffers.Get().(*[relayBufferBytes]byte)}
-	if r.fill(); len(r.pending) == 0 && r.err != io.EOF {
+	if r.fill(); len(r.pending) == 0 && !errors.Is(r.err, io.EOF) {
 		response.Body.Close()
 		relayBuffers.Put(r.buffer)
 		return nil, r.err
@@ -68,7 +69,7 @@ func (r *reply) Close() {
 	_ = r.sent.recall()
 	relayBuffers.Put(r.buffer)
 	r.upstream.End()
-	if r.err != io.EOF && r.onBreak != nil {
+	if !errors.Is(r.err, io.EOF) && r.onBreak != nil {
 		r.onBreak()
 	}
 }
@@ -80,7 +81,7 @@ func (r *reply) copyTo(w io.Writer, flush func() error) bool {
 			return false
 		}
 		if r.err != nil {
-			return r.err == io.EOF
+			return errors.Is(r.err, io.EOF)
 		}
 		if flush() != nil {
 			return false

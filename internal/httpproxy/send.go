@@ -147,7 +147,7 @@ func (c call) do(ctx context.Context, upstream *pool.Upstream) (*reply, error) {
 		request.Body = io.NopCloser(body)
 	}
 	upstream.Begin()
-	response, err := upstream.RoundTrip(request.WithContext(ctx)) //nolint:bodyclose // the reply closes it
+	response, err := upstream.RoundTrip(request.WithContext(ctx))
 	var answer *reply
 	if err == nil {
 		answer, err = startReply(response, upstream, body)
