@@ -10,7 +10,7 @@ import (
 // Loosens describes the guarantees of old that p weakens. It compares the two
 // on an example of every table pattern and caller entry in either.
 func (p *Policy) Loosens(old *Policy) []string {
-	changes := p.Config.loosens(&old.Config)
+	changes := loosenedConfig(&old.Config, &p.Config)
 	type pair struct {
 		name        string
 		before, now Identity
@@ -96,7 +96,7 @@ func quorumFell(before, now string) bool {
 	return errBefore != nil || errNow != nil || is < was
 }
 
-func (c *Config) loosens(old *Config) []string {
+func loosenedConfig(old, c *Config) []string {
 	demandsCertificate := func(t *TLS) bool { return t != nil && t.CAFile != "" }
 	verifies := func(u Upstream) bool { return u.TLS != nil && !u.TLS.InsecureSkipVerify }
 	trusted := c.Listen.TrustedProxies

@@ -173,7 +173,8 @@ tables: [{match: "*.*", callers: {bi: eventual}}, {match: d.t, freshness: exact}
 }
 
 func TestAReloadChangesEveryKey(t *testing.T) {
-	if mustParse(t, shop).Identify(Caller{}).Key() == mustParse(t, shop).Identify(Caller{}).Key() {
+	before, after := mustParse(t, shop), mustParse(t, shop)
+	if before.Identify(Caller{}).Key() == after.Identify(Caller{}).Key() {
 		t.Error("two policies share a key")
 	}
 }

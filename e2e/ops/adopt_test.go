@@ -109,7 +109,8 @@ func adopt(t *testing.T, s shell) {
 		t.Fatalf("doctor after the fixes: %+v", got)
 	}
 
-	proxy := proxytest.Start(t, text[strings.Index(text, "\ntables:"):], s.Endpoint)
+	_, rules, _ := strings.Cut(text, "\ntables:")
+	proxy := proxytest.Start(t, "tables:"+rules, s.Endpoint)
 	for _, table := range []string{"orders", "accounts", "totals"} {
 		if got := proxy.Must(t, "SELECT count() FROM shop."+table); got != "1" {
 			t.Errorf("%s has %s current rows, not 1", table, got)

@@ -108,10 +108,6 @@ func (all *findings) add(f Finding) {
 	}
 }
 
-func (all findings) has(kind Kind, table string) bool {
-	return slices.ContainsFunc(all, func(f Finding) bool { return f.ID == kind && f.Table == table })
-}
-
 func errorIf(broken bool) Severity {
 	if broken {
 		return Error
