@@ -36,7 +36,7 @@ func (d *document) mentionsOf(span finder.Span) map[string]bool {
 		switch {
 		case d.Is(i, "COLUMNS") && d.Is(i+1, "("):
 			mentions[anyColumn] = true
-		case d.IsParam(i) && d.Is(i+3, "Identifier"):
+		case d.IsNameParam(i):
 			mentions[d.name(i)] = true
 		case d.IsName(i):
 			mentions[d.Value(i)] = true

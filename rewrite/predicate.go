@@ -81,7 +81,7 @@ func (d *document) predicate(r *reference, span finder.Span) (predicate, bool) {
 	copied, converts := before(span.First), false
 	for i := span.First; i < span.End; i++ {
 		switch {
-		case d.IsParam(i) && !d.Is(i+3, "Identifier"):
+		case d.IsParam(i) && !d.IsNameParam(i):
 			i = d.After(i) - 1
 		case !d.IsName(i):
 			if !d.isPureSymbol(i) {

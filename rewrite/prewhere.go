@@ -74,7 +74,7 @@ func (d *document) prewhereOwner(scope *scope) *reference {
 // usesAlias reports whether a span spells an alias that is more than its column's own name.
 func (d *document) usesAlias(s *finder.Select, span finder.Span) bool {
 	for i := span.First; i < span.End; i++ {
-		if d.IsParam(i) && d.Is(i+3, "Identifier") || d.IsName(i) && !d.Is(i-1, ".") && d.isAlias(s, d.Value(i)) {
+		if d.IsNameParam(i) || d.IsName(i) && !d.Is(i-1, ".") && d.isAlias(s, d.Value(i)) {
 			return true
 		}
 	}

@@ -223,8 +223,9 @@ func (d *document) substitute(value func(given argument, kind string) fragment) 
 		}
 		span := finder.Span{First: i, End: d.After(i)}
 		kind := d.Spelling(finder.Span{First: i + 3, End: span.End - 1})
-		inQuery, inCall := value(given, kind), fragment(nil)
-		if inCall = inQuery; kind == "Identifier" {
+		inQuery := value(given, kind)
+		inCall := inQuery
+		if kind == "Identifier" {
 			inQuery, inCall = quoted(given.constant()), raw(sqltext.QuoteString(given.constant()))
 		}
 		d.replace(span, inQuery)

@@ -203,7 +203,7 @@ func (p *parser) inName(i int) int {
 	for p.Is(first, "(") {
 		first++
 	}
-	if !p.IsName(first) && !(p.IsParam(first) && p.Is(first+3, "Identifier")) || p.IsAny(first, "NULL", "TRUE", "FALSE") {
+	if !p.IsName(first) && !p.IsNameParam(first) || p.IsAny(first, "NULL", "TRUE", "FALSE") {
 		return None
 	}
 	source := &Source{Select: p.current, In: true, Database: None, Alias: None}

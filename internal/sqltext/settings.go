@@ -80,3 +80,6 @@ func (t *Text) valueEnd(i int) int {
 func (t *Text) IsParam(i int) bool {
 	return t.Is(i, "{") && t.At(i+1).Kind == Word && t.Is(i+2, ":")
 }
+
+// IsNameParam reports whether a parameter that stands for a name, {name:Identifier}, starts at token i.
+func (t *Text) IsNameParam(i int) bool { return t.IsParam(i) && t.Is(i+3, "Identifier") }
