@@ -109,7 +109,8 @@ func (p *Pool) store(c *Conn, maxIdle int) (surplus []*Conn) {
 	if p.closed {
 		return []*Conn{c}
 	}
-	conns := append(p.idle[key], c)
+	conns := p.idle[key]
+	conns = append(conns, c)
 	excess := max(0, len(conns)-maxIdle)
 	surplus = append(surplus, conns[:excess]...)
 	p.idle[key] = slices.Delete(conns, 0, excess)

@@ -145,8 +145,8 @@ func (r *Reader) clientInfo(revision uint64) (clientName string) {
 // Set gives a setting a value in place of any that the client gave it. Copies
 // of the Query made before are not affected.
 func (q *Query) Set(name, value string) {
-	others := slices.DeleteFunc(slices.Clone(q.Settings), func(s Setting) bool { return s.Name == name })
-	q.Settings = append(others, Setting{Name: name, Value: value, Flags: SettingImportant})
+	q.Settings = slices.DeleteFunc(slices.Clone(q.Settings), func(s Setting) bool { return s.Name == name })
+	q.Settings = append(q.Settings, Setting{Name: name, Value: value, Flags: SettingImportant})
 }
 
 // Aside returns another query from the same client: uncompressed, for a final

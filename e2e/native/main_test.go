@@ -9,8 +9,6 @@ import (
 	"testing"
 
 	"github.com/ClickHouse/ch-go"
-	"github.com/ClickHouse/clickhouse-go/v2"
-	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 	"go.uber.org/goleak"
 
 	"chproxy-dedup/internal/chtest"
@@ -74,10 +72,6 @@ func customers(t *testing.T, on ...chtest.Endpoint) (database string) {
 			"INSERT INTO "+database+".customers VALUES (1, 2)")
 	}
 	return database
-}
-
-func openDriver(t *testing.T, at chtest.Endpoint, user string) driver.Conn {
-	return chtest.Open(t, at.DriverOptions(clickhouse.Native, user))
 }
 
 func dialChGo(t *testing.T, at chtest.Endpoint, options ch.Options) *ch.Client {

@@ -57,7 +57,7 @@ func (r *request) readForm(body io.Reader, room *allowance, parts *spool.Spool) 
 	reader := formReader{request: r, text: []byte(strings.Join(r.params.all("query"), "")), room: room}
 	for received := multipart.NewReader(body, attributes["boundary"]); ; {
 		part, err := received.NextRawPart()
-		if err == io.EOF {
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a form that was cut
 			break
 		}
 		if err == nil {
