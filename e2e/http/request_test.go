@@ -52,6 +52,8 @@ func shapes(t *testing.T) map[string]request {
 		"last decompress counts":     post("/?decompress=1&decompress=0", count),
 		"form field":                 form("/?", `name="query"`, count),
 		"form joins every query":     form("/?"+query("SELECT cou")+"&"+query("nt() FROM shop.cus"), `NAME=query`, "tom", `name=query`, "ers"),
+		"form name ends in blanks":   form("/?", `name="query  "`, count),
+		"form param ends in a blank": form("/?", `name="param_t "`, "customers", `name="param_t"`, "none", `name="query"`, byParam),
 		"form param":                 form("/?", `name="query"`, byParam, `name="param_t"`, "customers"),
 		"URL param beats form param": form("/?param_t=customers", `name="param_t"`, "none", `name="query"`, byParam),
 		"form database is ignored":   form("/?database=shop", `name="database"`, "crm", `name="query"`, bare),
@@ -140,6 +142,7 @@ func TestTheCallerIsTheUserWhomTheServerLogsIn(t *testing.T) {
 		},
 		"checkout\t10": {
 			post("/?user=checkout&password=checkout", sql, basic("dashboard:dashboard")),
+			post("/", sql, strings.TrimRight(basic("checkout:checkout"), "=")),
 			post("/", sql, basic("checkout:checkout"), basic("dashboard:dashboard")),
 			post("/", sql, "X-ClickHouse-User: ", "X-ClickHouse-User: dashboard", basic("checkout:checkout")),
 		},

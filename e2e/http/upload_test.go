@@ -156,3 +156,33 @@ func TestAnErrorReachesAClientThatIsStillUploading(t *testing.T) {
 	}
 	expectRefusal(t, send(t, proxy.Endpoint, post("/", data, "Content-Encoding: gzip")), http.StatusBadRequest, "body cannot be read")
 }
+
+func TestAPOSTWithoutALengthIsNeverTakenForEmpty(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	target := "/?" + query("INSERT INTO "+textTable(t)+" FORMAT TSV")
+	for _, version := range []string{"1.0", "1.1"} {
+		text := "POST " + target + " HTTP/" + version + "\r\nHost: a\r\n\r\nrow\n"
+		direct, proxied := receive(t, open(t, server.Endpoint, text), "POST"), receive(t, open(t, proxy.Endpoint, text), "POST")
+		expectRefusal(t, proxied, direct.status, "Content-Length")
+		if proxied.code() != direct.code() {
+			t.Errorf("the proxy gives %v\nthe server gives %v", proxied, direct)
+		}
+	}
+}
+
+func TestAClientThatClosesItsSendingHalfIsServed(t *testing.T) {
+	proxy := proxytest.Start(t, rules+"limits: {handshake_timeout: 10m}\n", server.Endpoint)
+	table := textTable(t)
+	halfClosed := func(sql string) answer {
+		conn := open(t, proxy.Endpoint, post("/", sql).String())
+		if err := conn.(*net.TCPConn).CloseWrite(); err != nil {
+			t.Fatal(err)
+		}
+		return receive(t, conn, "POST")
+	}
+	expect(t, halfClosed(count), "10")
+	expect(t, halfClosed("INSERT INTO "+table+" VALUES ('waited for')"), "")
+
+	open(t, proxy.Endpoint, post("/", "INSERT INTO "+table+" VALUES ('sent and forgotten')").String()).Close()
+	chtest.Eventually(t, "both rows are stored", func() bool { return server.Must(t, "SELECT count() FROM "+table) == "2" })
+}

@@ -11,11 +11,12 @@ const (
 	sharedTextBytes = 256 << 20
 )
 
-// allowance is one request's share of the memory for statements.
+// allowance is one request's share of the memory for statements and for decoding them.
 type allowance struct {
 	limit  int // of the statement
 	shared *atomic.Int64
 	held   int
+	window window
 }
 
 // take reserves room for more bytes, which stays reserved until release.
@@ -34,4 +35,5 @@ func (a *allowance) charged() int64 { return int64(max(0, a.held-ordinaryTextByt
 func (a *allowance) release() {
 	a.shared.Add(-a.charged())
 	a.held = 0
+	a.window.release()
 }

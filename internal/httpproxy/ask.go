@@ -68,9 +68,10 @@ func (x *exchange) askSession(ctx context.Context, sql string) (answer string, e
 	return answer, err
 }
 
-// checkLogin has the server check the credentials, roles and database, outside any session.
+// checkLogin has the server check the credentials, roles and database, outside
+// any session. Any user may set a parameter, and that costs half of any SELECT.
 func (x *exchange) checkLogin() error {
-	_, _, err := x.ask(x.ctx, true, "SELECT ''", "database")
+	_, _, err := x.ask(x.ctx, true, "SET param_chproxy_dedup_login_check = 1", "database")
 	return err
 }
 

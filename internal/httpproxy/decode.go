@@ -12,19 +12,13 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zlib"
-	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
-	"github.com/ulikunitz/xz"
 )
-
-// maxWindowBytes bounds the memory that a compressed body can ask for. It is
-// ClickHouse's default for zstd, and the largest frame that its Go drivers write.
-const maxWindowBytes = 128 << 20
 
 // decoder starts to read one compressed stream, and reads nothing past its end.
 type decoder func(*bufio.Reader) (io.Reader, error)
 
-func decoderFor(encoding string) (decoder, error) {
+func decoderFor(encoding string, w *window) (decoder, error) {
 	switch strings.ToLower(encoding) {
 	case "", "none", "auto", "identity":
 		return nil, nil
@@ -35,9 +29,9 @@ func decoderFor(encoding string) (decoder, error) {
 	case "br", "brotli":
 		return func(r *bufio.Reader) (io.Reader, error) { return brotli.NewReader(r), nil }, nil
 	case "xz", "lzma":
-		return func(r *bufio.Reader) (io.Reader, error) { return xz.ReaderConfig{DictCap: maxWindowBytes}.NewReader(r) }, nil
+		return func(r *bufio.Reader) (io.Reader, error) { return newXZReader(r, w) }, nil
 	case "zstd", "zst":
-		return func(r *bufio.Reader) (io.Reader, error) { return newZstdReader(r) }, nil
+		return (&zstdFrames{window: w}).next, nil
 	case "lz4":
 		return func(r *bufio.Reader) (io.Reader, error) { return lz4.NewReader(r), nil }, nil
 	case "bz2":
@@ -48,14 +42,9 @@ func decoderFor(encoding string) (decoder, error) {
 	return nil, unsupported(fmt.Sprintf("the Content-Encoding %.40q is unknown", encoding), "Use gzip, deflate, br, xz, zstd, lz4, bz2 or snappy")
 }
 
-// newZstdReader starts no goroutine, so its result needs no Close.
-func newZstdReader(r io.Reader) (*zstd.Decoder, error) {
-	return zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindowBytes))
-}
-
 // decode undoes Content-Encoding and then decompress=1.
-func (r *request) decode(body io.Reader) (io.Reader, error) {
-	open, err := decoderFor(r.header.Get("Content-Encoding"))
+func (r *request) decode(body io.Reader, w *window) (io.Reader, error) {
+	open, err := decoderFor(r.header.Get("Content-Encoding"), w)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +60,7 @@ func (r *request) decode(body io.Reader) (io.Reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		body = &streams{source: bufio.NewReader(body), open: (&frames{unchecked: unchecked}).next}
+		body = &streams{source: bufio.NewReader(body), open: (&frames{unchecked: unchecked, window: w}).next}
 	}
 	r.params = r.params.without("decompress")
 	return bodyReader{body}, nil

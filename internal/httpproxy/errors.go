@@ -40,6 +40,7 @@ var statuses = map[proto.Error]int{
 	proto.ErrUnknownSetting:       http.StatusNotFound,
 	proto.ErrUnknownRole:          http.StatusNotFound,
 	proto.ErrTimeoutExceeded:      http.StatusRequestTimeout,
+	proto.ErrHTTPLengthRequired:   http.StatusLengthRequired,
 	proto.ErrQueryIsTooLarge:      http.StatusRequestEntityTooLarge,
 	proto.ErrNotImplemented:       http.StatusNotImplemented,
 	proto.ErrSocketTimeout:        http.StatusServiceUnavailable,
@@ -101,6 +102,24 @@ func tooManyLarge(budget int64) error {
 		Reason: "statement_memory",
 		Cause:  fmt.Sprintf("the large statements in progress have used up the %d MiB that they share", budget>>20),
 		Remedy: "Try again later",
+	}
+}
+
+func tooManyWindows() error {
+	return &statement.Refusal{
+		Code:   proto.ErrMemoryLimitExceeded,
+		Reason: "window_memory",
+		Cause:  fmt.Sprintf("the requests in progress with large compression windows have used up the %d MiB that they share", sharedWindowBytes>>20),
+		Remedy: "Try again later, or compress at a lower level or in smaller frames",
+	}
+}
+
+func lengthRequired() error {
+	return &statement.Refusal{
+		Code:   proto.ErrHTTPLengthRequired,
+		Reason: "unreadable_request",
+		Cause:  "a POST with neither Content-Length nor a chunked Transfer-Encoding has no body that could be read",
+		Remedy: "Send one of them",
 	}
 }
 

@@ -14,7 +14,9 @@ import (
 // exchange is one request and its reply.
 type exchange struct {
 	*Server
-	ctx     context.Context // ends when the client leaves
+	ctx context.Context // ends soon after the client has left
+	// left reports that the client has closed its connection, or the sending half of it.
+	left    func() bool
 	policy  *policy.Policy
 	client  *client
 	request *request
@@ -38,7 +40,16 @@ func (x *exchange) serve(r *http.Request) error {
 	if !x.request.runsSQL() {
 		return x.servePage()
 	}
-	room := &allowance{limit: int(x.policy.Limits.MaxQueryBytes), shared: &x.textBytes}
+	// net/http takes such a body for empty, and an INSERT would succeed without its rows.
+	if r.Method == http.MethodPost && r.Header["Content-Length"] == nil && r.TransferEncoding == nil {
+		x.client.Header().Set("Connection", "close")
+		return x.refuse(lengthRequired())
+	}
+	room := &allowance{
+		limit:  int(x.policy.Limits.MaxQueryBytes),
+		shared: &x.textBytes,
+		window: window{ctx: x.ctx, patience: statementPatience * x.policy.Limits.HandshakeTimeout, shared: x.windowBytes},
+	}
 	defer room.release()
 	forms := x.Spools.New(x.policy.Spool)
 	defer forms.Close()

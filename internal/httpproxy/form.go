@@ -78,7 +78,8 @@ func (f *formReader) readPart(part *multipart.Part) error {
 	if err != nil {
 		return fmt.Errorf("a part's Content-Disposition: %w", err)
 	}
-	name := disposition["name"]
+	// The server drops these blanks, so "query " is a part of the statement.
+	name := strings.TrimRight(disposition["name"], " ")
 	if strings.ContainsFunc(name, unicode.IsControl) || strings.Contains(name, "=?") {
 		return unreadable(`a form field's name has a control character or "=?"`, "Rename it")
 	}

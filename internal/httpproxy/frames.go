@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/go-faster/city"
 	"github.com/klauspost/compress/zstd"
@@ -33,10 +34,16 @@ const (
 // whatever a header claims and cannot skip checksums, so it does not serve here.
 type frames struct {
 	unchecked bool
+	window    *window
+	held      int64
 	frame     bytes.Buffer
 	decoded   []byte
-	zstd      *zstd.Decoder
 }
+
+// wholeZstd needs no window of its own, and stops at its destination's capacity.
+var wholeZstd = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true))
+})
 
 // next returns the content of one frame, which is valid until the next call.
 func (f *frames) next(source *bufio.Reader) (io.Reader, error) {
@@ -48,6 +55,9 @@ func (f *frames) next(source *bufio.Reader) (io.Reader, error) {
 	decodedSize := int64(binary.LittleEndian.Uint32(f.frame.Bytes()[decodedSizeAt:]))
 	if size < payloadAt || max(size, decodedSize) > maxWindowBytes {
 		return nil, fmt.Errorf("a frame of decompress=1 is malformed, or larger than %d MiB", maxWindowBytes>>20)
+	}
+	if err := f.window.widen(&f.held, size+decodedSize); err != nil {
+		return nil, err
 	}
 	if _, err := io.CopyN(&f.frame, source, size-payloadAt); err != nil {
 		return nil, err
@@ -64,7 +74,7 @@ func (f *frames) next(source *bufio.Reader) (io.Reader, error) {
 	return bytes.NewReader(decoded), err
 }
 
-func (f *frames) decode(method byte, payload []byte, size int) (decoded []byte, err error) {
+func (f *frames) decode(method byte, payload []byte, size int) ([]byte, error) {
 	switch method {
 	case methodNone:
 		return payload, nil
@@ -74,18 +84,12 @@ func (f *frames) decode(method byte, payload []byte, size int) (decoded []byte, 
 		n, err := lz4.UncompressBlock(payload, f.decoded[:size])
 		return f.decoded[:n], err
 	case methodZSTD:
-		if f.zstd == nil {
-			if f.zstd, err = newZstdReader(nil); err != nil {
-				return nil, err
-			}
-		}
-		if err := f.zstd.Reset(bytes.NewReader(payload)); err != nil {
+		decoder, err := wholeZstd()
+		if err != nil {
 			return nil, err
 		}
-		buffer := bytes.NewBuffer(f.decoded[:0])
-		_, err := buffer.ReadFrom(io.LimitReader(f.zstd, int64(size)+1))
-		f.decoded = buffer.Bytes()
-		return f.decoded, err
+		f.decoded = slices.Grow(f.decoded[:0], size)
+		return decoder.DecodeAll(payload, f.decoded[:0:size])
 	}
 	return nil, fmt.Errorf("a frame of decompress=1 has the method %#x, which is not LZ4, ZSTD or NONE", method)
 }

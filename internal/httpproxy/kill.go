@@ -32,7 +32,7 @@ func (r *request) nameForStopping(c *call) string {
 // stopAbandoned kills a read whose client has left. On its own the server
 // notices a closed connection only when it next writes to it.
 func (x *exchange) stopAbandoned(upstream *pool.Upstream, queryID string) {
-	if queryID == "" || x.ctx.Err() == nil {
+	if queryID == "" || !x.left() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.ctx), stopTimeout)

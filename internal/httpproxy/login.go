@@ -36,13 +36,13 @@ func (r *request) readLogin(login *statement.Login) error {
 	return nil
 }
 
-// parseBasic also takes a name without a colon and extra blanks, as the server does.
+// parseBasic also takes a name without a colon, extra blanks and no padding, as the server does.
 func parseBasic(authorization string) (user, password string, ok bool) {
 	words := strings.Fields(authorization)
 	if len(words) != 2 || !strings.EqualFold(words[0], "Basic") {
 		return "", "", false
 	}
-	decoded, err := base64.StdEncoding.DecodeString(words[1])
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(words[1], "="))
 	user, password, _ = strings.Cut(string(decoded), ":")
 	return user, password, err == nil
 }

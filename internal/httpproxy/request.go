@@ -91,7 +91,7 @@ func (r *request) readPlain(body io.Reader, room *allowance) error {
 	if text, _ := r.params.first("query"); text != "" {
 		r.urlText = text + "\n"
 	}
-	decoded, err := r.decode(body)
+	decoded, err := r.decode(body, &room.window)
 	if err != nil {
 		return err
 	}

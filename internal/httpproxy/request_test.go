@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/ClickHouse/ch-go/compress"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"golang.org/x/sync/semaphore"
 
 	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/internal/statement"
@@ -33,7 +35,7 @@ func read(t *testing.T, rawQuery string, header http.Header, body io.Reader) (*r
 	if err != nil {
 		return nil, err
 	}
-	return r, r.readStatement(body, &allowance{limit: testLimit, shared: new(atomic.Int64)}, forms)
+	return r, r.readStatement(body, &allowance{limit: testLimit, shared: new(atomic.Int64), window: *newWindow(t, semaphore.NewWeighted(sharedWindowBytes))}, forms)
 }
 
 func TestADecisionsSettingsReplaceTheRequests(t *testing.T) {
@@ -111,6 +113,8 @@ func FuzzReadStatement(f *testing.F) {
 	f.Add("query=INSERT+INTO+t+VALUES", "", "", []byte("((SELECT 1))"))
 	f.Add("", "", "", []byte("INSERT INTO t SETTINGS a = $$ FORMAT TSV $$ SELECT * FROM input('') FORMAT CSV\n1"))
 	f.Add("", "", "gzip", zipped.Bytes())
+	f.Add("", "", "zstd", slices.Concat(zstdOf(f, insert[:9], 1<<10), zstdOf(f, insert[9:], 1<<20)))
+	f.Add("", "", "xz", xzOf(f, insert, 1<<12))
 	f.Add("decompress=1&http_native_compression_disable_checksumming_on_decompress=1", "", "", framer.Data)
 	f.Add("query=SELECT", "multipart/form-data; boundary=B", "", []byte(
 		"--B\r\nContent-Disposition: form-data; name=t; filename=f\r\n\r\n1\r\n--B\r\nContent-Disposition: form-data; name=query\r\n\r\n 1\r\n--B--\r\n"))

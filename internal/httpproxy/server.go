@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"chproxy-dedup/internal/answers"
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
@@ -29,6 +31,10 @@ const (
 	// idleTimeout is longer than drivers and load balancers keep an unused
 	// connection, so that they are the ones to close it.
 	idleTimeout = 15 * time.Minute
+	// A statement outlives the end of its client's stream by this share of the
+	// handshake timeout. ClickHouse serves a client that closes its sending half,
+	// or sends an INSERT and leaves, and neither can be told from one that gave up.
+	partingShare = 10
 )
 
 // Config is what a Server works with. Every field is required.
@@ -50,7 +56,8 @@ type Server struct {
 	cut      context.CancelFunc
 	// connections counts those whose goroutine may still run a request.
 	connections sync.WaitGroup
-	textBytes   atomic.Int64 // see allowance
+	textBytes   atomic.Int64        // see allowance
+	windowBytes *semaphore.Weighted // see window
 }
 
 type connKey struct{}
@@ -59,7 +66,7 @@ func connOf(r *http.Request) net.Conn { return r.Context().Value(connKey{}).(net
 
 // New returns a server that is not listening yet.
 func New(config Config) *Server {
-	s := &Server{Config: config}
+	s := &Server{Config: config, windowBytes: semaphore.NewWeighted(sharedWindowBytes)}
 	s.lifetime, s.cut = context.WithCancel(context.Background())
 	s.web = &http.Server{
 		Handler:           http.HandlerFunc(s.handle),
@@ -105,7 +112,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	policy := s.Pipeline.Policy()
-	x := &exchange{Server: s, ctx: r.Context(), policy: policy, client: newClient(w, r, policy.Limits.HandshakeTimeout)}
+	ctx, cancel := context.WithCancel(s.lifetime)
+	defer cancel()
+	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(policy.Limits.HandshakeTimeout/partingShare, cancel) })()
+	x := &exchange{Server: s, ctx: ctx, policy: policy, client: newClient(w, r, policy.Limits.HandshakeTimeout)}
+	x.left = func() bool { return r.Context().Err() != nil }
 	if err := x.serve(r); err != nil {
 		x.fail(err)
 	}
