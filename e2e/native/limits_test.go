@@ -164,3 +164,35 @@ func TestExternalTablesAreHeldWithinTheSpoolsLimits(t *testing.T) {
 	mentions(t, c.finish(), "external tables", "spool.max_insert_bytes")
 	equal(t, "bytes still held", proxy.Metric(t, "spool_bytes"), 0)
 }
+
+func TestARequestThatStopsArrivingIsCut(t *testing.T) {
+	proxy := start(t, "")
+	idle, inQuery, inTables := logIn(t, proxy.Endpoint, "dashboard"), logIn(t, proxy.Endpoint, "dashboard"), logIn(t, proxy.Endpoint, "dashboard")
+	must(t, proxy.Reload(t, policy+"limits: {handshake_timeout: 30ms}"))
+	long := "SELECT 'here' --" + strings.Repeat("x", 5000) // takes more than one read
+	idle.run(long)
+	packet := idle.queryPacket(proto.Query{Body: long})
+	inQuery.send(packet[:100])
+	inTables.send(packet)
+	for _, c := range []*wireClient{inQuery, inTables} {
+		mentions(t, c.finish(), "chproxy-dedup:", "stopped arriving")
+		c.awaitClose()
+	}
+	equal(t, "the idle client's answer", idle.run(long), "here")
+}
+
+func TestLargeQueriesShareABoundedMemory(t *testing.T) {
+	proxy := start(t, "limits: {max_query_bytes: 2000}")
+	// Four of these fit, and none of them ever ends.
+	const size = 64 << 20
+	filler, refused := make([]byte, size-1), make(chan error, 5)
+	for range cap(refused) {
+		c := logIn(t, proxy.Endpoint, "dashboard")
+		packet := c.queryPacket(proto.Query{})
+		c.send(binary.AppendUvarint(packet[:len(packet)-2], size))
+		_, _ = c.Write(filler) // the last one is cut off
+		go func() { refused <- c.finish() }()
+	}
+	mentions(t, <-refused, "chproxy-dedup:", "that they share")
+	equal(t, "an ordinary query's answer", logIn(t, proxy.Endpoint, "dashboard").run("SELECT 'here'"), "here")
+}

@@ -46,12 +46,38 @@ func TestReadsAreExactInASessionsState(t *testing.T) {
 		{[]string{"SET param_t = 'customers'"}, "SELECT toString(count()) FROM {t:Identifier}", "2"},
 		{[]string{"SET limit = 1, offset = 1, extremes = 1"}, "SELECT toString(id) FROM customers ORDER BY id", "2"},
 		{[]string{"SET additional_result_filter = 'c != \\'\\''"}, "SELECT toString(count()) AS c FROM customers", "2"},
+		{[]string{"SET max_result_bytes = 100"}, countCustomers, "2"},
 		{[]string{"SET use_query_cache = 1, send_logs_level = 'trace'"}, countCustomers, "2"},
 	} {
 		client := logIn(t, proxy.Endpoint, "checkout")
 		client.run("USE " + database)
 		client.run(c.setup...)
 		equal(t, fmt.Sprint(c.setup), client.run(c.sql), c.want)
+	}
+}
+
+func TestATemporaryTableThatReadsOthersIsNeverSilentlyStale(t *testing.T) {
+	proxy := start(t, "")
+	database := customers(t)
+	for _, create := range []string{
+		"CREATE TEMPORARY VIEW front AS SELECT * FROM %s.customers",
+		"CREATE TEMPORARY TABLE front (id UInt8) ENGINE = Merge(%s, 'customers')",
+		"CREATE TEMPORARY TABLE front ENGINE = Alias(%s, 'customers')",
+	} {
+		const count = "SELECT toString(count()) FROM front"
+		setup := []string{"SET allow_experimental_alias_table_engine = 1, param_t = 'front'", fmt.Sprintf(create, database)}
+		eventual, exact := logInTo(t, proxy.Endpoint, "dashboard", database), logInTo(t, proxy.Endpoint, "checkout", database)
+		equal(t, "the eventual count", eventual.run(append(setup, count)...), "3")
+		equal(t, "a read of another table", exact.run(append(setup, countCustomers)...), "2")
+		for _, sql := range []string{
+			count,
+			"SELECT count() FROM {t:Identifier}",
+			"SELECT 1 AS n SETTINGS additional_result_filter = 'n < (SELECT count() FROM front)'",
+			"CREATE TEMPORARY TABLE copy AS SELECT * FROM `front`",
+		} {
+			_, err := exact.try(sql)
+			mentions(t, err, "chproxy-dedup:", "temporary table", "front")
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -128,4 +129,36 @@ func TestDeepNestingIsRefusedAndTheConnectionGoesOn(t *testing.T) {
 		expectError(t, conn, count+" WHERE "+strings.Repeat("(", 200_000), "chproxy-dedup:", "limits.max_nesting")
 		expect(t.Context(), t, conn, count, exact)
 	})
+}
+
+func TestLogsHoldNoPasswordsAndNoData(t *testing.T) {
+	table, count := duplicates(t, server.Endpoint)
+	proxy := proxytest.Start(t, allExact, server.Endpoint)
+	const secret = "hunter2"
+	eachProtocol(t, func(t *testing.T, protocol clickhouse.Protocol) {
+		options := proxy.DriverOptions(protocol, "checkout")
+		conn := chtest.Open(t, options)
+		expect(t.Context(), t, conn, count+" WHERE toString(id) != '"+secret+"'", exact)
+		for _, sql := range []string{
+			"SELECT toUInt8('" + secret + "') FROM " + table,
+			"INSERT INTO " + table + " VALUES ('" + secret + "', 1)",
+			"INSERT INTO " + table + " FORMAT CSV\n" + secret,
+			"CREATE USER u IDENTIFIED BY '" + secret + "'",
+			count + " WHERE id = '" + secret,
+		} {
+			if conn.Exec(t.Context(), sql) == nil {
+				t.Errorf("%s did not fail", sql)
+			}
+		}
+		wrong := *options
+		wrong.Auth.Password = secret
+		expectError(t, chtest.Open(t, &wrong), count, "516")
+	})
+	if _, err := proxy.Post(t.Context(), "checkout", url.Values{"user": {"checkout"}, "password": {secret}}, count); err == nil {
+		t.Error("a wrong password in the URL was accepted")
+	}
+	proxy.Stop()
+	if logs := proxy.Logs(); strings.Contains(logs, secret) || !strings.Contains(logs, "msg=statement") {
+		t.Errorf("the debug log is:\n%s", logs)
+	}
 }

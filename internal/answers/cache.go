@@ -35,7 +35,8 @@ type Cache struct {
 	limits  policy.Cache
 	stored  *simplelru.LRU[Key, *Answer]
 	flights map[Key]*Recording
-	bytes   int64 // of stored answers and of recordings
+	emptied time.Time // by Reset
+	bytes   int64     // of stored answers and of recordings
 }
 
 // New returns an empty cache.
@@ -49,9 +50,12 @@ func New(limits policy.Cache, m *metrics.Metrics) *Cache {
 // Lookup returns an answer whose query started at most window before this
 // call, and waits for one that is on its way. Otherwise the caller runs the
 // query, and must finish the Recording. The only error is that of ctx.
-func (c *Cache) Lookup(ctx context.Context, key Key, window time.Duration) (*Answer, *Recording, error) {
+//
+// planned is a time before the query's SQL was decided on. SQL from before a
+// Reset may not be exact after it, so its reply serves only its own client.
+func (c *Cache) Lookup(ctx context.Context, key Key, window time.Duration, planned time.Time) (*Answer, *Recording, error) {
 	oldest := time.Now().Add(-window)
-	answer, recording, leads := c.find(key, oldest)
+	answer, recording, leads := c.find(key, oldest, planned)
 	if answer != nil {
 		c.count("hit")
 		return answer, nil, nil
@@ -68,13 +72,13 @@ func (c *Cache) Lookup(ctx context.Context, key Key, window time.Duration) (*Ans
 		}
 		// It failed or was too large. Waiting for the next attempt too would
 		// run slow failures one after another.
-		recording = c.record(key)
+		recording = c.record(key, planned)
 	}
 	c.count("miss")
 	return nil, recording, nil
 }
 
-func (c *Cache) find(key Key, oldest time.Time) (answer *Answer, recording *Recording, leads bool) {
+func (c *Cache) find(key Key, oldest, planned time.Time) (answer *Answer, recording *Recording, leads bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if answer, ok := c.stored.Get(key); ok && !answer.Started.Before(oldest) {
@@ -83,19 +87,21 @@ func (c *Cache) find(key Key, oldest time.Time) (answer *Answer, recording *Reco
 	if flight := c.flights[key]; flight != nil && !flight.started.Before(oldest) {
 		return nil, flight, false
 	}
-	return nil, c.recordLocked(key), true
+	return nil, c.recordLocked(key, planned), true
 }
 
-func (c *Cache) record(key Key) *Recording {
+func (c *Cache) record(key Key, planned time.Time) *Recording {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.recordLocked(key)
+	return c.recordLocked(key, planned)
 }
 
 // recordLocked makes the newest flight of a key the one that is stored.
-func (c *Cache) recordLocked(key Key) *Recording {
+func (c *Cache) recordLocked(key Key, planned time.Time) *Recording {
 	recording := &Recording{cache: c, key: key, started: time.Now(), settled: make(chan struct{})}
-	c.flights[key] = recording
+	if !planned.Before(c.emptied) {
+		c.flights[key] = recording
+	}
 	return recording
 }
 
@@ -139,7 +145,7 @@ func (c *Cache) maxAnswerBytes() int64 {
 func (c *Cache) Reset(limits policy.Cache) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.limits = limits
+	c.limits, c.emptied = limits, time.Now()
 	c.stored.Purge()
 	clear(c.flights)
 }

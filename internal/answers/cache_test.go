@@ -22,7 +22,7 @@ var limits = policy.Cache{MaxBytes: 6000, MaxAnswerBytes: 1000}
 // lead looks up a key that must miss, and starts its recording.
 func lead(t *testing.T, c *Cache, key Key, client io.Writer) *Recording {
 	t.Helper()
-	answer, recording, err := c.Lookup(t.Context(), key, window)
+	answer, recording, err := c.Lookup(t.Context(), key, window, time.Now())
 	if answer != nil || err != nil {
 		t.Fatalf("got %v, %v; want a miss", answer, err)
 	}
@@ -45,7 +45,7 @@ func finish(t *testing.T, r *Recording, complete bool, parts ...string) {
 // cached returns the reply that a lookup gets, or "" for a miss.
 func cached(t *testing.T, c *Cache, key Key, window time.Duration) string {
 	t.Helper()
-	answer, recording, err := c.Lookup(t.Context(), key, window)
+	answer, recording, err := c.Lookup(t.Context(), key, window, time.Now())
 	if err != nil {
 		t.Error(err)
 	}
@@ -115,7 +115,7 @@ func TestAWaitingReaderCanGiveUp(t *testing.T) {
 	running := lead(t, c, Key{}, io.Discard)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, _, err := c.Lookup(ctx, Key{}, window); !errors.Is(err, context.Canceled) {
+	if _, _, err := c.Lookup(ctx, Key{}, window, time.Now()); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	finish(t, running, false)
@@ -186,5 +186,21 @@ func TestEverythingThatShapesAReplyIsInItsKey(t *testing.T) {
 	if KeyOf(&statement.Statement{Settings: []statement.Setting{a, b}, QueryID: "1", ClientName: "ann"}) !=
 		KeyOf(&statement.Statement{Settings: []statement.Setting{b, a}, QueryID: "2", ClientName: "bob"}) {
 		t.Error("the viewer, the query id or the order of settings changed the key")
+	}
+}
+
+func TestAReadPlannedBeforeAResetIsNotKept(t *testing.T) {
+	c := New(limits, metrics.New())
+	planned := time.Now().Add(-time.Millisecond)
+	c.Reset(limits)
+	_, recording, err := c.Lookup(t.Context(), Key{}, window, planned)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var client strings.Builder
+	recording.Start(&client)
+	finish(t, recording, true, "by the old plan")
+	if held, _ := c.Size(); client.String() != "by the old plan" || cached(t, c, Key{}, window) != "" || held != 0 {
+		t.Errorf("its client got %q, and the cache holds %d bytes", &client, held)
 	}
 }

@@ -23,8 +23,8 @@ var incidentalHeaders = []string{
 }
 
 // runCached is run for a read with a freshness window.
-func (x *exchange) runCached(decision *pipeline.Decision) (pipeline.Result, error) {
-	answer, recording, err := x.Answers.Lookup(x.ctx, x.request.answerKey(), decision.Window)
+func (x *exchange) runCached(decision *pipeline.Decision, asked time.Time) (pipeline.Result, error) {
+	answer, recording, err := x.Answers.Lookup(x.ctx, x.request.answerKey(), decision.Window, asked)
 	if err != nil {
 		return pipeline.Result{}, err
 	}

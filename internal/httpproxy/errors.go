@@ -96,15 +96,6 @@ func tooLarge(limit int) error {
 	}
 }
 
-func tooManyLarge(budget int64) error {
-	return &statement.Refusal{
-		Code:   proto.ErrMemoryLimitExceeded,
-		Reason: "statement_memory",
-		Cause:  fmt.Sprintf("the large statements in progress have used up the %d MiB that they share", budget>>20),
-		Remedy: "Try again later",
-	}
-}
-
 func tooManyWindows() error {
 	return &statement.Refusal{
 		Code:   proto.ErrMemoryLimitExceeded,

@@ -3,6 +3,7 @@ package httpproxy
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"chproxy-dedup/internal/gate"
 	"chproxy-dedup/internal/pipeline"
@@ -45,12 +46,13 @@ func (x *exchange) serve(r *http.Request) error {
 		x.client.Header().Set("Connection", "close")
 		return x.refuse(lengthRequired())
 	}
-	room := &allowance{
-		limit:  int(x.policy.Limits.MaxQueryBytes),
-		shared: &x.textBytes,
-		window: window{ctx: x.ctx, patience: statementPatience * x.policy.Limits.HandshakeTimeout, shared: x.windowBytes},
+	room := &room{
+		Allowance: x.textMemory.Allow(x.policy.Limits.MaxQueryBytes),
+		limit:     int(x.policy.Limits.MaxQueryBytes),
+		window:    window{ctx: x.ctx, patience: statementPatience * x.policy.Limits.HandshakeTimeout, shared: x.windowBytes},
 	}
-	defer room.release()
+	defer room.Release()
+	defer room.window.release()
 	forms := x.Spools.New(x.policy.Spool)
 	defer forms.Close()
 	if err := x.request.readStatement(x.client, room, forms); err != nil {
@@ -64,6 +66,7 @@ func (x *exchange) serveStatement(stmt *statement.Statement) error {
 	if x.request.inSession() {
 		stmt.Session = statement.NewSession(x.askSession)
 	}
+	asked := time.Now()
 	decision, err := x.Pipeline.Decide(x.ctx, stmt)
 	if err != nil {
 		return x.preferLoginError(err)
@@ -78,7 +81,7 @@ func (x *exchange) serveStatement(stmt *statement.Statement) error {
 	case decision.Broadcast:
 		result, err = x.broadcast(decision)
 	case decision.Window > 0:
-		result, err = x.runCached(decision)
+		result, err = x.runCached(decision, asked)
 	default:
 		result, err = x.run(x.client, decision)
 	}

@@ -40,14 +40,14 @@ func (f *form) Write(p []byte) (int, error) {
 type formReader struct {
 	*request
 	text []byte
-	room *allowance
+	room *room
 	// fieldBytes counts the names and values so far, which share the statement's limit.
 	fieldBytes int
 }
 
 // readForm joins the URL's and the form's query fields with nothing between
 // them. Like the server, it ignores Content-Encoding and decompress.
-func (r *request) readForm(body io.Reader, room *allowance, parts *spool.Spool) error {
+func (r *request) readForm(body io.Reader, room *room, parts *spool.Spool) error {
 	mediaType, attributes, err := mime.ParseMediaType(r.header.Get("Content-Type"))
 	if err != nil || mediaType != "multipart/form-data" || r.method != http.MethodPost {
 		return unreadable("a multipart form needs POST and a Content-Type with a boundary", "Correct the request")

@@ -34,6 +34,13 @@ type request struct {
 	form         *form // nil unless the body is multipart
 }
 
+// room is the memory that one request may use.
+type room struct {
+	*statement.Allowance
+	limit  int // of the statement
+	window window
+}
+
 // handlerParams are the parameters that are neither settings nor query parameters.
 var handlerParams = []string{
 	"query", "user", "password", "quota_key", "role", "database", "default_format", "query_id", "stacktrace",
@@ -71,7 +78,7 @@ func (r *request) runsSQL() bool {
 }
 
 // readStatement reads the body up to the end of the SQL text. A form is held in forms.
-func (r *request) readStatement(body io.Reader, room *allowance, forms *spool.Spool) error {
+func (r *request) readStatement(body io.Reader, room *room, forms *spool.Spool) error {
 	if err := r.describe(); err != nil {
 		return err
 	}
@@ -87,7 +94,7 @@ func (r *request) readStatement(body io.Reader, room *allowance, forms *spool.Sp
 	return err
 }
 
-func (r *request) readPlain(body io.Reader, room *allowance) error {
+func (r *request) readPlain(body io.Reader, room *room) error {
 	if text, _ := r.params.first("query"); text != "" {
 		r.urlText = text + "\n"
 	}

@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/iotest"
 
@@ -35,7 +34,7 @@ func read(t *testing.T, rawQuery string, header http.Header, body io.Reader) (*r
 	if err != nil {
 		return nil, err
 	}
-	return r, r.readStatement(body, &allowance{limit: testLimit, shared: new(atomic.Int64), window: *newWindow(t, semaphore.NewWeighted(sharedWindowBytes))}, forms)
+	return r, r.readStatement(body, &room{Allowance: new(statement.Memory).Allow(testLimit), limit: testLimit, window: *newWindow(t, semaphore.NewWeighted(sharedWindowBytes))}, forms)
 }
 
 func TestADecisionsSettingsReplaceTheRequests(t *testing.T) {
@@ -160,5 +159,19 @@ func TestABzip2BodyIsDecoded(t *testing.T) {
 	body := hex.NewDecoder(strings.NewReader(packed))
 	if r, err := read(t, "", http.Header{"Content-Encoding": {"bz2"}}, body); err != nil || r.statement.SQL != "SELECT 1" {
 		t.Errorf("got %+v and error %v", r, err)
+	}
+}
+
+func TestOnlyALargeStatementNeedsTheSharedMemory(t *testing.T) {
+	var memory statement.Memory
+	if err := memory.Allow(0).Take(256 << 20); err != nil {
+		t.Fatal(err)
+	}
+	for length, fits := range map[int]bool{1 << 10: true, 1 << 19: false} {
+		room := &room{Allowance: memory.Allow(1 << 20), limit: 1 << 20}
+		if err := (&request{}).readPlain(strings.NewReader(strings.Repeat(" ", length)), room); fits != (err == nil) {
+			t.Errorf("a statement of %d bytes gives %v while the memory is used up", length, err)
+		}
+		room.Release()
 	}
 }

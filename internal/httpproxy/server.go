@@ -13,7 +13,6 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -22,6 +21,7 @@ import (
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
 	"chproxy-dedup/internal/spool"
+	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/pool"
 )
 
@@ -56,7 +56,7 @@ type Server struct {
 	cut      context.CancelFunc
 	// connections counts those whose goroutine may still run a request.
 	connections sync.WaitGroup
-	textBytes   atomic.Int64        // see allowance
+	textMemory  statement.Memory
 	windowBytes *semaphore.Weighted // see window
 }
 

@@ -20,13 +20,13 @@ const (
 type textReader struct {
 	text  []byte
 	rest  io.Reader
-	room  *allowance
+	room  *room
 	ended bool
 	other bool // the first word rules out an INSERT
 }
 
 // readText separates the statement from an INSERT's data. The stream is start, then rest.
-func (r *request) readText(start []byte, rest io.Reader, room *allowance) error {
+func (r *request) readText(start []byte, rest io.Reader, room *room) error {
 	reader := textReader{text: start, rest: rest, room: room}
 	insert, err := reader.findData()
 	if err == nil && insert != nil && strings.EqualFold(insert.Format, "Values") {
@@ -83,7 +83,7 @@ func (t *textReader) readTo(length int) error {
 	for len(t.text) < length && !t.ended {
 		if len(t.text) == cap(t.text) {
 			more := max(shortTextBytes, min(len(t.text), length-len(t.text)))
-			if err := t.room.take(more); err != nil {
+			if err := t.room.Take(more); err != nil {
 				return err
 			}
 			t.text = slices.Grow(t.text, more)

@@ -14,7 +14,7 @@ import (
 // forwardCached answers a read with a freshness window.
 func (c *client) forwardCached(req *request) error {
 	ctx, stop := c.untilCancel()
-	answer, recording, err := c.Answers.Lookup(ctx, answers.KeyOf(req.stmt, req.query.Shape()), req.decision.Window)
+	answer, recording, err := c.Answers.Lookup(ctx, answers.KeyOf(req.stmt, req.query.Shape()), req.decision.Window, req.asked)
 	stop()
 	switch {
 	case err != nil: // a cancelled query just ends

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"runtime/debug"
 	"sync"
 	"time"
 
+	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/statement"
@@ -27,8 +29,10 @@ const lingerTimeout = 5 * time.Second
 // one means that the connection cannot go on.
 type client struct {
 	*Config
-	conn net.Conn
-	in   *protocol.Reader
+	conn   net.Conn
+	in     *protocol.Reader // on intake
+	intake intake
+	memory *statement.Memory
 	// ctx ends when the client is gone. That closes any upstream connection it holds.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -45,8 +49,9 @@ type client struct {
 	busy, draining bool
 }
 
-func newClient(config *Config, conn net.Conn) *client {
-	c := &client{Config: config, conn: conn, in: protocol.NewReader(conn)}
+func newClient(config *Config, memory *statement.Memory, conn net.Conn) *client {
+	c := &client{Config: config, conn: conn, intake: intake{conn: conn}, memory: memory}
+	c.in = protocol.NewReader(&c.intake)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
@@ -63,10 +68,25 @@ func (c *client) serve() {
 	}
 	if last, ok := errors.AsType[*lastWords](err); ok {
 		c.linger(last.packet)
+		err = last.cause
 	}
 	if !errors.Is(err, io.EOF) {
-		c.Log.Debug("native client closed", "address", c.login.Client, "cause", err)
+		c.Log.Debug("native client closed", "address", c.login.Client, "cause", loggable(err))
 	}
+}
+
+// loggable leaves out the text of exceptions and refusals, which may quote the statement.
+func loggable(err error) string {
+	if exception, ok := errors.AsType[*protocol.Exception](err); ok {
+		return proto.Error(exception.Code).String()
+	}
+	if exception, ok := ch.AsException(err); ok {
+		return exception.Code.String()
+	}
+	if refusal, ok := errors.AsType[*statement.Refusal](err); ok {
+		return "refused " + refusal.Reason
+	}
+	return err.Error()
 }
 
 // survivePanic confines a bug to the client that met it.
@@ -186,6 +206,8 @@ func (c *client) unreadable(err error) error {
 		refusal = &statement.Refusal{Code: proto.ErrUnsupportedMethod, Reason: "unsupported_client", Cause: err.Error()}
 	case errors.Is(err, protocol.ErrMalformed):
 		refusal = &statement.Refusal{Code: proto.ErrUnexpectedPacketFromClient, Reason: "malformed_request", Cause: err.Error()}
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		refusal = &statement.Refusal{Code: proto.ErrSocketTimeout, Reason: "client_stalled", Cause: "the request stopped arriving"}
 	default:
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -24,6 +25,7 @@ type request struct {
 	query    *protocol.Query // with the decision applied, once there is one
 	stmt     *statement.Statement
 	decision *pipeline.Decision
+	asked    time.Time // before the decision
 	// tables are the scalars, the external tables and the empty block after
 	// them, as they came. If opaque is set, the rest is still with the client.
 	tables    heldTables
@@ -56,23 +58,29 @@ func (r *request) send(up *lease, query *protocol.Query) error {
 
 // query handles a Query packet, up to the end of its reply.
 func (c *client) query() error {
-	limit := c.Pipeline.Policy().Limits.MaxQueryBytes
-	query, err := c.in.ReadQuery(c.format.Revision, uint64(limit)+maxInlineBytes)
-	if err != nil {
+	limits := c.Pipeline.Policy().Limits
+	packetLimit := limits.MaxQueryBytes + maxInlineBytes
+	room := c.memory.Allow(packetLimit)
+	defer room.Release()
+	c.intake.patience, c.intake.room = requestPatience*limits.HandshakeTimeout, room
+	query, err := c.in.ReadQuery(c.format.Revision, uint64(packetLimit))
+	if c.intake.room = nil; err != nil {
 		return c.unreadable(err)
 	}
 	c.format = query.Format
 	req := &request{query: query, stmt: c.statementOf(query), tables: heldTables{config: c.Config}}
 	defer req.tables.close()
-	if cancelled, err := c.readTables(req); err != nil {
+	cancelled, err := c.readTables(req)
+	if c.intake.arrived(); err != nil {
 		return c.unreadable(err)
-	} else if cancelled {
+	}
+	if cancelled {
 		return c.write([]byte{byte(protocol.ServerEndOfStream)})
 	}
 	if err := gate.Refused(c.conn); err != nil {
 		return farewell(err)
 	}
-	if err := c.decide(req, limit); err != nil {
+	if err := c.decide(req, limits.MaxQueryBytes); err != nil {
 		return c.fail(req, err)
 	}
 	defer req.finish(pipeline.Result{Failed: true})
@@ -142,6 +150,7 @@ func (c *client) decide(req *request, limit int64) error {
 		c.Pipeline.Refuse(statement.Native, refusal)
 		return refusal
 	}
+	req.asked = time.Now()
 	decision, err := c.Pipeline.Decide(c.ctx, req.stmt)
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"chproxy-dedup/internal/metrics"
 	"chproxy-dedup/internal/pipeline"
 	"chproxy-dedup/internal/spool"
+	"chproxy-dedup/internal/statement"
 	"chproxy-dedup/pool"
 )
 
@@ -39,6 +40,7 @@ type Config struct {
 type Server struct {
 	config  Config
 	serving sync.WaitGroup
+	memory  statement.Memory
 
 	mu       sync.Mutex // guards the fields below
 	listener net.Listener
@@ -80,7 +82,7 @@ func (s *Server) admit(conn net.Conn) {
 		conn.Close()
 		return
 	}
-	c := newClient(&s.config, conn)
+	c := newClient(&s.config, &s.memory, conn)
 	s.clients[c] = struct{}{}
 	s.serving.Go(func() {
 		c.serve()

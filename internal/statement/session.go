@@ -41,9 +41,12 @@ type Context struct {
 	Settings map[string]string
 	// TemporaryTables, external ones included, hide tables of the same name.
 	TemporaryTables []string
+
+	indirect []string // the temporary tables that read other tables
 }
 
-// Context combines the request with its session's state.
+// Context combines the request with its session's state. A read that this
+// state puts out of the proxy's sight is a *Refusal.
 func (s *Statement) Context(ctx context.Context) (Context, error) {
 	resolved := Context{Login: s.Login, Database: s.Database, TemporaryTables: s.ExternalTables}
 	if s.Session == nil && len(s.Settings) == 0 {
@@ -55,7 +58,7 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 		if err != nil {
 			return Context{}, err
 		}
-		resolved.Database = state.Database
+		resolved.Database, resolved.indirect = state.Database, state.indirect
 		resolved.TemporaryTables = slices.Concat(s.ExternalTables, state.TemporaryTables)
 		if len(state.Login.Roles) > 0 {
 			resolved.Login.Roles = state.Login.Roles
@@ -65,7 +68,7 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 	for _, setting := range s.Settings {
 		resolved.Settings[setting.Name] = setting.Value
 	}
-	return resolved, nil
+	return resolved, s.checkIndirect(resolved.indirect, resolved.Settings)
 }
 
 var (
@@ -107,7 +110,7 @@ const stateQuery = `SELECT concat(hex(currentDatabase()),
  ';', arrayStringConcat(arrayMap(r -> hex(r), currentRoles()), ','),
  ';', arrayStringConcat(groupArrayIf(word, temporary), ','),
  ';', arrayStringConcat(groupArrayIf(word, NOT temporary), ','))
-FROM (SELECT 1 AS temporary, hex(name) AS word FROM system.tables WHERE database = '' AND is_temporary
+FROM (SELECT 1 AS temporary, concat(hex(name), ',', hex(engine)) AS word FROM system.tables WHERE database = '' AND is_temporary
  UNION ALL SELECT 0, concat(hex(name), ',', hex(value)) FROM system.settings WHERE changed)`
 
 func (s *Session) learn(ctx context.Context) (*Context, error) {
@@ -125,7 +128,7 @@ func (s *Session) learn(ctx context.Context) (*Context, error) {
 }
 
 // unhindered turns off what can take a session's one-row answer away, or fail it.
-const unhindered = " SETTINGS offset = 0, additional_result_filter = '', use_query_cache = 0, max_columns_to_read = 0"
+const unhindered = " SETTINGS offset = 0, additional_result_filter = '', use_query_cache = 0, max_columns_to_read = 0, max_result_bytes = 0"
 
 // query sends settings only if it has to. A read-only user may not send them,
 // and then gets past an offset by asking for totals, which none skips.
@@ -151,10 +154,16 @@ func parseState(answer string) (*Context, error) {
 		}
 		lists = append(lists, words)
 	}
-	if len(lists) != 4 || len(lists[0]) != 1 || len(lists[3])%2 != 0 {
+	if len(lists) != 4 || len(lists[0]) != 1 || len(lists[2])%2 != 0 || len(lists[3])%2 != 0 {
 		return nil, errors.New("the server's answer is incomplete")
 	}
-	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, TemporaryTables: lists[2], Settings: map[string]string{}}
+	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, Settings: map[string]string{}}
+	for pair := range slices.Chunk(lists[2], 2) {
+		state.TemporaryTables = append(state.TemporaryTables, pair[0])
+		if readsOthers.MatchString(pair[1]) {
+			state.indirect = append(state.indirect, pair[0])
+		}
+	}
 	for pair := range slices.Chunk(lists[3], 2) {
 		state.Settings[pair[0]] = pair[1]
 	}
