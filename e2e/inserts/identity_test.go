@@ -145,6 +145,16 @@ func TestDriverBatchesWithEveryKindOfColumnAreStoredOnce(t *testing.T) {
 	}
 }
 
+func TestBlankLineIsARowLikeAnyOther(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE $.texts (id String)" + windowed)
+		f.serve("")
+		f.run("INSERT INTO $.texts FORMAT TSV\n\n", "INSERT INTO $.texts FORMAT TSV\n\n", "INSERT INTO $.texts FORMAT TSV\n \n")
+		f.expectRows("texts", 2)
+		f.expectMetric(3, "inserts_total", "token=injected")
+	})
+}
+
 func TestSessionStateIsPartOfTheToken(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.times (id DateTime)" + windowed)
@@ -172,24 +182,27 @@ func TestSettingsThatChangeParsingArePartOfTheToken(t *testing.T) {
 func TestLargeTextRetriedUnderAnotherProfileIsStoredOnce(t *testing.T) {
 	own := chtest.New(t, chtest.Options{Users: chtest.User("loader", "default", "")})
 	f := newFixture(t, false, own)
-	f.exec("CREATE TABLE $.lines (id UInt64, line String)" + windowed)
-	f.serve("")
-	body := []byte(f.named("INSERT INTO $.lines FORMAT TSV\n"))
+	f.exec("CREATE TABLE $.posted (id UInt64, line String)"+windowed, "CREATE TABLE $.inline AS $.posted")
+	var lines []byte
 	for id := range 400_000 {
-		body = fmt.Appendf(body, "%d\t%080d\n", id, id)
+		lines = fmt.Appendf(lines, "%d\t%080d\n", id, id)
 	}
-	if _, err := f.proxy.Post(t.Context(), "loader", nil, string(body)); err != nil {
-		t.Fatal(err)
+	load := func() {
+		f.serve("")
+		_, err := f.proxy.Post(t.Context(), "loader", nil, f.named("INSERT INTO $.posted FORMAT TSV\n")+string(lines))
+		conn := chtest.Open(t, f.proxy.DriverOptions(clickhouse.Native, "loader"))
+		if err := errors.Join(err, conn.Exec(t.Context(), f.named("INSERT INTO $.inline FORMAT TSV\n")+string(lines))); err != nil {
+			t.Fatal(err)
+		}
 	}
+	load()
 	err := own.RestartWith(chtest.Options{Profiles: "<one><max_parsing_threads>1</max_parsing_threads></one>", Users: chtest.User("loader", "one", "")})
 	if err != nil {
 		t.Fatal(err)
 	}
-	f.serve("")
-	if _, err := f.proxy.Post(t.Context(), "loader", nil, string(body)); err != nil {
-		t.Fatal(err)
-	}
-	f.expectRows("lines", 400_000)
+	load()
+	f.expectRows("posted", 400_000)
+	f.expectRows("inline", 400_000)
 }
 
 func TestErrorAfterSmallBlocksThenADefaultRetryLosesNothing(t *testing.T) {

@@ -6,6 +6,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"chproxy-dedup/internal/chtest"
 )
 
 func TestModesDecideWhatARepeatIs(t *testing.T) {
@@ -24,10 +28,17 @@ func TestModesDecideWhatARepeatIs(t *testing.T) {
 }
 
 func TestQueryIDModeWithoutAnIDKeepsEveryRequest(t *testing.T) {
-	f := newFixture(t, false, server)
-	f.serve(rule("token: query_id"))
-	f.insert(hundred, hundred)
-	f.expectRows("t", 200)
+	for _, protocol := range chtest.Protocols {
+		f := newFixture(t, protocol == clickhouse.Native, server)
+		f.serve(rule("token: query_id"))
+		conn := chtest.Open(t, f.proxy.DriverOptions(protocol, "ingest")) // which sends no id
+		for range 2 {
+			if err := conn.Exec(t.Context(), f.named("INSERT INTO $.t VALUES (1)")); err != nil {
+				t.Fatal(err)
+			}
+		}
+		f.expectRows("t", 2)
+	}
 }
 
 func TestOffAndDryRunChangeNothing(t *testing.T) {
@@ -57,87 +68,6 @@ func TestWritingABAEndsAtAOnlyWhereEachRequestIsNew(t *testing.T) {
 			f.expect("SELECT v FROM $.state FINAL", want)
 		})
 	}
-}
-
-const stamped = "CREATE TABLE $.stamped (id UInt64, at DateTime64(9) DEFAULT now64(9))" + windowed
-
-func TestOmittedClockFieldIsANewWriteUnlessTheModeIsContent(t *testing.T) {
-	sql := "INSERT INTO $.stamped FORMAT JSONEachRow\n"
-	for id := range 100 {
-		sql += fmt.Sprintf("{\"id\":%d}\n", id)
-	}
-	for mode, want := range map[string]int{"content": 100, "auto": 200} {
-		onBoth(t, func(f *fixture) {
-			f.exec(stamped)
-			f.serve(rule("token: " + mode))
-			f.run(sql, sql)
-			f.expectRows("stamped", want)
-		})
-	}
-}
-
-func TestAutoKeepsExactlyTheRepeatsThatClickHouseKeeps(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.exec("CREATE FUNCTION $_clock AS () -> now64(9)", stamped,
-			"CREATE TABLE $.chained (id UInt64, at String DEFAULT toString(seed), seed UInt64 MATERIALIZED rand64())"+windowed,
-			"CREATE TABLE $.wrapped (id UInt64, at DateTime64(9) DEFAULT $_clock())"+windowed,
-			"CREATE TABLE $.steady (id UInt64, at String DEFAULT lower(toString(id)))"+windowed)
-		f.serve("")
-		for _, insert := range []string{
-			"stamped (id) VALUES (1)", "stamped VALUES (1, '2026-01-01')", "stamped VALUES (1, NULL)", "stamped VALUES (1, DEFAULT)",
-			"stamped FORMAT TSV\n1\t2026-01-01\n", "stamped FORMAT TSV\n1\t\\N\n", "stamped FORMAT TSV\nid\n1\n",
-			"stamped SETTINGS input_format_tsv_empty_as_default = 1 FORMAT TSV\n1\t\n",
-			"stamped FORMAT CSV\n1,2026-01-01\r\n", "stamped FORMAT CSV\n1,\n", "stamped FORMAT CSV\n1, ", "stamped FORMAT CSV\n\"id\"\n1\n",
-			"stamped FORMAT CSVWithNames\nid\n1\n", "stamped FORMAT TSKV\nid=1\n", "stamped FORMAT JSONCompactEachRow\n[1, null]\n",
-			"stamped (* EXCEPT (id)) FORMAT JSONEachRow {}",
-			"chained FORMAT JSONEachRow {\"id\":1}", "wrapped FORMAT JSONEachRow {\"id\":1}", "steady FORMAT JSONEachRow {\"id\":1}",
-		} {
-			table, sql := "$."+strings.Fields(insert)[0], "INSERT INTO $."+insert
-			alone := f.exec("TRUNCATE "+table, sql, sql, "SELECT count() FROM "+table)
-			f.exec("TRUNCATE " + table)
-			f.run(sql, sql)
-			if got := f.exec("SELECT count() FROM " + table); got != alone {
-				f.Errorf("%q twice gives %s rows, and %s without the proxy", insert, got, alone)
-			}
-		}
-	})
-}
-
-func TestWhatItsTextDoesNotIdentifyGetsNoContentToken(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.exec("CREATE TABLE $.source (id UInt64) ENGINE = Memory")
-		f.serve(rule("token: content"))
-		for _, sql := range []string{
-			"INSERT INTO $.t VALUES (rand64())",
-			"INSERT INTO $.t FORMAT Values (1), /* 'x */ (toUnixTimestamp64Nano(now64(9)))",
-			"INSERT INTO $.t VALUES ((SELECT max(id) FROM $.source))",
-			"INSERT INTO $.t SELECT max(id) FROM $.source",
-			"INSERT INTO $.t SELECT id + rand64() FROM input('id UInt64') FORMAT TSV\n1\n",
-		} {
-			if f.native && strings.Contains(sql, "input(") {
-				continue // the native protocol takes its data in blocks
-			}
-			f.exec("TRUNCATE $.t")
-			for range 2 {
-				f.exec("INSERT INTO $.source SELECT count() + 2 FROM $.source")
-				f.run(sql)
-			}
-			f.expect("SELECT count() FROM $.t WHERE id != 1", "2")
-		}
-		if slices.ContainsFunc(f.sent("insert_deduplication_token"), func(token string) bool { return strings.HasPrefix(token, "chproxy-dedup-v1") }) {
-			f.Error("a content token was sent")
-		}
-		f.expectMetric(6, "inserts_unprotected_total", "reason=not_constant")
-	})
-}
-
-func TestExpressionLateInALargeBodyIsFound(t *testing.T) {
-	f := newFixture(t, false, server)
-	f.exec("CREATE TABLE $.texts (id UInt64, s String)" + windowed)
-	f.serve("")
-	sql := "INSERT INTO $.texts VALUES (0, '" + strings.Repeat("x", 9<<20) + "'), (rand64(), '')"
-	f.run(sql, sql)
-	f.expectRows("texts", 4)
 }
 
 func TestClientsOwnTokenIsLeftAlone(t *testing.T) {

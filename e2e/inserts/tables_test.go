@@ -158,6 +158,30 @@ func TestRetryIsStoredOnceThroughoutAGraphOfViews(t *testing.T) {
 	})
 }
 
+func TestViewsOfEveryShapeGetAllBlocksOnce(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE $.gate (id UInt64) ENGINE = Null", "CREATE TABLE $.meeting AS $.gate",
+			"CREATE TABLE $.pairs ENGINE = Memory AS SELECT number % 2 AS parity FROM numbers(4)",
+			"CREATE MATERIALIZED VIEW $.grouped TO $.meeting AS SELECT id FROM $.gate GROUP BY id",
+			"CREATE MATERIALIZED VIEW $.joined TO $.meeting AS SELECT id FROM $.gate JOIN $.pairs ON id % 2 = parity",
+			"CREATE MATERIALIZED VIEW $.doubled TO $.t AS SELECT id FROM $.meeting ARRAY JOIN [1, 2] AS n")
+		f.serve("")
+		blockwise := batch{table: "gate", blocks: hundred.blocks, inText: eager}
+		f.insert(blockwise, blockwise.with("max_threads", "1"))
+		f.expect("SELECT count(), uniqExact(id) FROM $.t", "600\t100")
+	})
+}
+
+func TestViewIntoAFileIsWrittenOnlyByTheRealInsert(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE MATERIALIZED VIEW $.export ENGINE = File(Parquet) AS SELECT id FROM $.t")
+		f.serve("")
+		f.insert(hundred)
+		f.expectRows("export", 100)
+		f.expectMetric(1, "inserts_unprotected_total", "reason=engine")
+	})
+}
+
 func TestRetryRepairsAViewThatThrewOrMissedAPartition(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.source (id UInt64)"+strings.Replace(windowed, "ORDER", "PARTITION BY id % 2 ORDER", 1),
@@ -204,12 +228,13 @@ func TestPartitionComputedOnInsertIsReported(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.daily (id UInt64, at DateTime DEFAULT now(), day Date MATERIALIZED toDate(at))"+by("day"),
 			"CREATE TABLE $.lottery (id UInt64, lot UInt32 DEFAULT rand())"+by("lot % 4"),
+			"CREATE TABLE $.drawn (id UInt64, seed UInt32 EPHEMERAL rand(), lot UInt32 MATERIALIZED seed)"+by("lot % 4"),
 			"CREATE TABLE $.seen (id UInt64, at DateTime)"+by("toDate(at)"),
 			"CREATE MATERIALIZED VIEW $.stamp TO $.seen AS SELECT id, now() AS at FROM $.t")
 		f.serve("")
 		f.insert(hundred.into("daily"), hundred.into("lottery"), hundred)
-		f.run("INSERT INTO $.daily VALUES (1, '2026-01-01 00:00:00')")
-		for _, table := range []string{"daily", "lottery", "t"} {
+		f.run("INSERT INTO $.daily VALUES (1, '2026-01-01 00:00:00')", "INSERT INTO $.drawn VALUES (1)")
+		for _, table := range []string{"daily", "lottery", "drawn", "t"} {
 			f.expectMetric(1, "inserts_unprotected_total", "table=$."+table, "reason=insert_time_partition")
 		}
 		f.expectMetric(1, "inserts_total", "table=$.lottery", "token=none")

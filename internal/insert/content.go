@@ -1,90 +1,54 @@
 package insert
 
 import (
+	"bufio"
 	"context"
+	"io"
+	"regexp"
 	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/spool"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/protocol"
 )
 
 // content is what a plan learns from the data.
 type content struct {
-	digest  *digest
-	columns []catalog.Column // those that the data fills
-	pattern string           // the text before the data, if a pattern selects the columns
-	blocks  bool             // the data is native blocks, which hold every column and no expression
+	digest *digest
+	fields fields
+	blocks bool // the data is native blocks, which omit nothing and hold no expression
 
-	isValues  bool
-	values    sqltext.Values
-	omissions *omissions // nil unless an omitted field would get a volatile default
+	// The statement is head and inline. Data other than blocks is inline and then what is held.
+	head, inline string
+	held         *spool.Spool
+
+	isValues bool
+	values   sqltext.Values
 }
 
-func (p *Plan) watchContent(ctx context.Context, text *sqltext.Text) error {
-	p.content = &content{digest: newDigest(), isValues: strings.EqualFold(p.clause.Format, "Values")}
+func (p *Plan) watchContent(ctx context.Context, text *sqltext.Text) (err error) {
 	start := p.clause.DataStart
 	if start < 0 {
 		start = len(text.SQL)
 	}
-	if p.clause.ColumnPattern {
-		p.content.pattern = text.SQL[:start]
-	}
-	volatile, err := p.describeColumns(ctx, p.graph.tables[0])
-	if err != nil {
+	p.content = &content{digest: newDigest(), head: text.SQL[:start], inline: text.SQL[start:], isValues: strings.EqualFold(p.clause.Format, "Values")}
+	if p.content.fields, err = describeFields(ctx, p.view, p.clause, p.graph.tables[0]); err != nil {
 		return err
 	}
-	if volatile {
-		p.content.omissions = watchOmissions(p.clause.Format, p.content.columns, p.settings.identifying())
-	}
-	_, err = p.Write([]byte(text.SQL[start:]))
-	return err
-}
-
-// describeColumns notes the columns that the data fills, and reports whether one has a volatile default.
-func (p *Plan) describeColumns(ctx context.Context, table *catalog.Table) (volatile bool, err error) {
-	var columns []catalog.Column
-	switch {
-	case p.clause.ColumnPattern:
-		columns = append(slices.Clone(table.Columns), catalog.Column{Name: p.content.pattern})
-	case p.clause.Columns == nil:
-		columns = slices.DeleteFunc(slices.Clone(table.Columns), func(c catalog.Column) bool { return !isInsertable(c) })
-	default:
-		for _, name := range p.clause.Columns {
-			column := catalog.Column{Name: name}
-			if i := slices.IndexFunc(table.Columns, func(c catalog.Column) bool { return c.Name == name }); i >= 0 {
-				column = table.Columns[i]
-			}
-			columns = append(columns, column)
-		}
-	}
-	p.content.columns = columns
-	defaults := volatileColumns{}
-	err = defaults.addDefaults(ctx, p.view, table, suppliesNothing)
-	return slices.ContainsFunc(columns, func(c catalog.Column) bool { return defaults[c.Name] != steady }), err
-}
-
-// retarget follows a table that changed while the data arrived.
-func (p *Plan) retarget(ctx context.Context, table *catalog.Table) error {
-	if p.content.blocks {
-		return nil
-	}
-	volatile, err := p.describeColumns(ctx, table)
-	if volatile && p.content.omissions == nil {
-		p.content.omissions = &omissions{found: true}
-	}
+	_, err = io.Copy(p, strings.NewReader(p.content.inline))
 	return err
 }
 
 // HasInlineData reports whether the statement's text holds the data, so that a native client sends no blocks.
 func (p *Plan) HasInlineData() bool {
-	if p.clause.DataStart < 0 {
-		return false
+	if !p.content.isValues {
+		return p.content.inline != "" // even a blank line can be a row
 	}
-	data := strings.TrimSpace(p.stmt.SQL[p.clause.DataStart:])
-	if !p.content.isValues || strings.HasPrefix(data, "(") {
-		return data != ""
+	data := strings.TrimSpace(p.content.inline)
+	if strings.HasPrefix(data, "(") {
+		return true
 	}
 	rest := sqltext.Scan(data) // comments, most likely
 	return len(rest.Tokens) > 0 && !rest.Is(0, ";")
@@ -94,29 +58,63 @@ func (p *Plan) HasInlineData() bool {
 func (p *Plan) ExpectBlocks(header []protocol.Column) {
 	p.content = &content{digest: newDigest(), blocks: true}
 	for _, column := range header {
-		p.content.columns = append(p.content.columns, catalog.Column{Name: column.Name, Type: column.Type})
+		p.content.fields.columns = append(p.content.fields.columns, catalog.Column{Name: column.Name, Type: column.Type})
 	}
+}
+
+// NewSpool returns the spool for the data, with the policy's limits. The
+// caller closes it, but not before Seal, which may read it.
+func (p *Plan) NewSpool() *spool.Spool {
+	p.content.held = p.planner.spools.New(p.limits)
+	return p.content.held
 }
 
 // Write shows the plan the data that follows the statement's text, without any compression. It never fails.
 func (p *Plan) Write(data []byte) (int, error) {
-	c := p.content
-	if c.isValues {
-		_, _ = c.values.Write(data)
+	if p.content.isValues {
+		_, _ = p.content.values.Write(data)
 	}
-	if c.omissions != nil {
-		c.omissions.watch(data)
-	}
-	c.digest.write(data)
+	p.content.digest.write(data)
 	return len(data), nil
 }
 
 // EndBlock marks the end of a native block, the closing one included.
 func (p *Plan) EndBlock() { p.content.digest.endBlock() }
 
-// omits reports whether the server may fill a field with a volatile default. A parameter may be NULL.
-func (c *content) omits() bool {
-	return c.omissions != nil && (c.omissions.seen() || len(c.values.Params()) > 0)
+// reread returns all the data again. It is not for blocks.
+func (c *content) reread() io.Reader {
+	if c.held == nil {
+		return strings.NewReader(c.inline)
+	}
+	return io.MultiReader(strings.NewReader(c.inline), c.held.Reader())
+}
+
+// identifierParam matches the type of a parameter that can name current_timestamp.
+var identifierParam = regexp.MustCompile(`:\s*Identifier\s*}`)
+
+// isConstant reports whether the same data and parameters always give the same values.
+func (c *content) isConstant() bool {
+	return c.values.Constant() && (len(c.values.Params()) == 0 || !identifierParam.MatchReader(bufio.NewReader(c.reread())))
+}
+
+// seemsVolatile looks for now() and the like in the first rows of VALUES.
+func (c *content) seemsVolatile() bool {
+	first, _ := io.ReadAll(io.LimitReader(c.reread(), 64<<10))
+	text := sqltext.Scan(string(first))
+	for i := range text.Tokens {
+		if text.Is(i, "DEFAULT") && len(c.fields.volatile) > 0 {
+			return true
+		}
+	}
+	return volatileColumns{}.inTokens(text, 0, len(text.Tokens)) != steady
+}
+
+// columns are those that go into the token.
+func (c *content) columns() []catalog.Column {
+	if c.fields.guessed {
+		return append(slices.Clone(c.fields.columns), catalog.Column{Name: c.head})
+	}
+	return c.fields.columns
 }
 
 // sum is called once.

@@ -67,7 +67,7 @@ type Route struct {
 func (p *Plan) Deliver(ctx context.Context, route Route) error {
 	upstreams := []*pool.Upstream{route.Session}
 	if route.Session == nil {
-		upstreams = route.Cluster.ForKey(p.token)
+		upstreams = route.Cluster.ForKey(p.affinity)
 	}
 	attempt := Attempt{QueryID: cmp.Or(p.stmt.QueryID, uuid.NewString())}
 	began := time.Now()

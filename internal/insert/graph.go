@@ -21,8 +21,8 @@ type Graph struct {
 	// beneath is the table that stands behind a Distributed table or a view, if the insert names one.
 	beneath            *catalog.Table
 	distributed, views bool
-	// computes tells that the named table fills in a column that is not steady.
-	computes bool
+	// computed are the columns that the named table fills in, as far as they are not steady.
+	computed volatileColumns
 }
 
 // Store is a table that can remember tokens.
@@ -61,8 +61,9 @@ type rows struct {
 }
 
 // plainEngines store or send rows without passing the token on to another insert.
+// File, URL and S3 are missing because the empty insert that fetches a header writes to them.
 var plainEngines = []string{
-	"Memory", "Log", "TinyLog", "StripeLog", "Buffer", "Set", "Join", "File", "URL", "S3", "EmbeddedRocksDB", "KeeperMap",
+	"Memory", "Log", "TinyLog", "StripeLog", "Buffer", "Set", "Join", "EmbeddedRocksDB", "KeeperMap",
 	"Kafka", "RabbitMQ", "NATS", "MySQL", "PostgreSQL", "SQLite", "Redis",
 }
 
@@ -106,7 +107,7 @@ func (w *walk) visit(ctx context.Context, table *catalog.Table, in rows) error {
 	}
 	w.seen[key] = true
 	if len(w.tables) == 0 {
-		w.computes = len(volatile) > 0
+		w.computed = volatile
 	} else if !in.fromView {
 		w.beneath = table
 	}
@@ -137,7 +138,7 @@ func (w *walk) enter(ctx context.Context, table *catalog.Table, in rows) error {
 	case slices.Contains(plainEngines, table.Engine):
 		w.add(Hazard{Reason: Engine, Table: table.ID(), Cause: "the " + table.Engine + " engine ignores tokens"})
 	default:
-		w.add(Hazard{Reason: Engine, Table: table.ID(), Unsafe: true, Cause: "a token is not known to be safe with the " + table.Engine + " engine"})
+		w.add(Hazard{Reason: Engine, Table: table.ID(), Unsafe: true, Cause: "the proxy cannot safely add a token to an insert that reaches the " + table.Engine + " engine"})
 	}
 	return nil
 }

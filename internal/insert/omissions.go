@@ -1,117 +1,140 @@
 package insert
 
 import (
+	"bufio"
 	"bytes"
-	"slices"
+	"errors"
+	"io"
 	"strings"
-
-	"chproxy-dedup/internal/catalog"
 )
 
-// maxFirstField bounds what is kept of a field that may be a column's name.
-const maxFirstField = 1024
+// maxNameBytes bounds what is kept of a field that may be a column's name.
+const maxNameBytes = 1024
 
-// omissions watches data for a field that is left to its column's default.
-// It errs towards finding one, and so looks inside quotes too.
-type omissions struct {
-	found bool
-
-	null    string // how the format spells NULL; empty if it has no way to omit a field
-	anyCase bool
-	matched int // bytes of null just seen
-
-	delimiter byte
-	// In CSV an empty field is a default too. blank tells that this one is, so far.
-	emptyIsDefault, blank bool
-	atLineStart           bool
-
-	// A first line that the server takes for a header can leave out columns.
-	columns    []catalog.Column // nil once the first field has ended
-	firstField []byte
-}
-
-// watchOmissions looks at the data only in the plain formats with their default settings.
-func watchOmissions(format string, columns []catalog.Column, changed map[string]string) *omissions {
+// omittedIn reports whether data may leave a field to a volatile default. It
+// errs towards true: for a format that it does not know, for one whose settings
+// are among the changed, and for data that it cannot follow.
+func (f fields) omittedIn(format string, data io.Reader, changed map[string]string) bool {
+	if len(f.volatile) == 0 {
+		return false
+	}
 	tuned := func(family string) bool {
 		for name := range changed {
-			if strings.Contains(name, "format_"+family+"_") {
+			if strings.Contains(name, "format_"+family+"_") || strings.HasPrefix(name, "input_format_with_") {
 				return true
 			}
 		}
 		return false
 	}
-	switch strings.ToLower(format) {
+	format, named := strings.CutSuffix(strings.TrimSuffix(strings.ToLower(format), "andtypes"), "withnames")
+	switch format {
 	case "rowbinary":
-		return &omissions{}
+		return named && (tuned("binary") || f.omittedInBinaryHeader(data))
+	case "native":
+		return tuned("native") || f.omittedInNative(data)
 	case "values":
-		return &omissions{null: "null", anyCase: true}
+		return f.omittedInValues(bufio.NewReader(data))
 	case "tsv", "tabseparated":
-		return &omissions{found: tuned("tsv"), null: `\N`, delimiter: '\t', columns: columns}
+		return tuned("tsv") || f.omittedInRows(&rowReader{in: bufio.NewReader(data), delimiter: '\t'}, named)
 	case "csv":
-		return &omissions{found: tuned("csv"), null: `\N`, delimiter: ',', columns: columns, emptyIsDefault: true, blank: true, atLineStart: true}
+		return tuned("csv") || f.omittedInRows(&rowReader{in: bufio.NewReader(data), delimiter: ','}, named)
+	case "jsoneachrow", "jsonlines", "ndjson":
+		return tuned("json") || f.omittedInJSON(bufio.NewReader(data))
 	}
-	return &omissions{found: true}
+	return true
 }
 
-func (o *omissions) watch(data []byte) {
-	if o.null == "" {
-		return
-	}
-	for _, c := range data {
-		if o.found {
-			return
+// omittedInValues looks for NULL, and for a parameter, which may be NULL. The
+// values must be constant: a comment or an unusual quote would mislead it.
+func (f fields) omittedInValues(in *bufio.Reader) bool {
+	for depth, position := 0, 0; ; {
+		c, err := in.ReadByte()
+		if err != nil {
+			return !isEnd(err)
 		}
-		o.watchNull(c)
-		if o.emptyIsDefault {
-			o.watchEmpty(c)
+		switch c {
+		case '\'':
+			if _, err := readQuoted(in, c, nil); err != nil {
+				return true
+			}
+		case '(', '[':
+			depth++
+		case '{':
+			if depth++; f.isVolatileAt(position) {
+				return true
+			}
+		case ')', ']', '}':
+			if depth--; depth == 0 {
+				position = 0
+			}
+		case ',':
+			if depth == 1 {
+				position++
+			}
+		case 'n', 'N':
+			if rest, _ := in.Peek(3); bytes.EqualFold(rest, []byte("ull")) && f.isVolatileAt(position) {
+				return true
+			}
 		}
-		if o.columns != nil {
-			o.watchHeader(c)
+	}
+}
+
+// omittedInJSON wants a key in each row for every volatile column, with a value other than null.
+func (f fields) omittedInJSON(in *bufio.Reader) bool {
+	text := []byte{}      // the last string, which is a key if a colon follows
+	var supplied []string // in this row
+	for depth, afterColon := 0, false; ; {
+		c, err := in.ReadByte()
+		if err != nil {
+			return !isEnd(err)
+		}
+		if c <= ' ' {
+			continue
+		}
+		if afterColon && c != 'n' && c != 'N' {
+			supplied = f.noteVolatile(supplied, text)
+		}
+		switch afterColon = c == ':' && depth == 1; c {
+		case '"':
+			if text, err = readQuoted(in, c, text[:0]); err != nil {
+				return true
+			}
+		case '{':
+			depth++
+		case '}':
+			if depth--; depth > 0 {
+				continue
+			}
+			if !f.coveredBy(supplied) {
+				return true
+			}
+			supplied = supplied[:0]
 		}
 	}
 }
 
-func (o *omissions) watchNull(c byte) {
-	if o.anyCase {
-		c |= 'a' - 'A'
-	}
-	switch c {
-	case o.null[o.matched]:
-		o.matched++
-		o.found = o.matched == len(o.null)
-	case o.null[0]:
-		o.matched = 1
-	default:
-		o.matched = 0
-	}
-}
-
-func (o *omissions) watchEmpty(c byte) {
-	switch c {
-	case o.delimiter, '\n':
-		o.found = o.found || o.blank
-		o.blank, o.atLineStart = true, c == '\n'
-	case ' ', '\t', '\r':
-		o.atLineStart = o.atLineStart && c == '\r'
-	default:
-		o.blank, o.atLineStart = false, false
-	}
-}
-
-func (o *omissions) watchHeader(c byte) {
-	if c != o.delimiter && c != '\n' {
-		if len(o.firstField) < maxFirstField {
-			o.firstField = append(o.firstField, c)
+// noteVolatile adds key to names if it is a volatile column's, written without escapes.
+func (f fields) noteVolatile(names []string, key []byte) []string {
+	for _, name := range f.volatile {
+		if name == string(key) && len(names) < len(f.volatile) && !strings.Contains(name, `\`) {
+			return append(names, name)
 		}
-		return
 	}
-	name := string(bytes.Trim(o.firstField, "\ufeff\"' \t\r"))
-	o.found = o.found || slices.ContainsFunc(o.columns, func(column catalog.Column) bool {
-		// A name with a separator or a quote in it is written differently here.
-		return strings.EqualFold(column.Name, name) || strings.ContainsAny(column.Name, ",\"'\\\t\n")
-	})
-	o.columns = nil
+	return names
 }
 
-// seen reports on all the data, once it has ended.
-func (o *omissions) seen() bool { return o.found || o.emptyIsDefault && o.blank && !o.atLineStart }
+// readQuoted consumes a string up to its closing quote, and appends to text as
+// much of it as fits in maxNameBytes, escapes included. A nil text stays nil.
+func readQuoted(in *bufio.Reader, quote byte, text []byte) ([]byte, error) {
+	for escaped := false; ; {
+		c, err := in.ReadByte()
+		if err != nil || c == quote && !escaped {
+			return text, err
+		}
+		if escaped = c == '\\' && !escaped; text != nil && len(text) < maxNameBytes {
+			text = append(text, c)
+		}
+	}
+}
+
+func isEnd(err error) bool { return errors.Is(err, io.EOF) }

@@ -1,14 +1,10 @@
 package insert
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/catalog"
 	"chproxy-dedup/internal/spool"
@@ -39,16 +35,12 @@ type Plan struct {
 	rule     policy.Insert
 	content  *content
 
-	origin  origin
-	hazards []Hazard
-	token   string
-	added   []statement.Setting // the token and its pins
-	pending bool                // the token is neither made nor given up, so nothing was sent
-}
-
-// lists reports whether the insert's columns include one.
-func (p *Plan) lists(column string) bool {
-	return p.clause.Columns == nil || !p.clause.ColumnPattern && slices.Contains(p.clause.Columns, column)
+	origin   origin
+	hazards  []Hazard
+	token    string
+	affinity string              // picks the server: the token, or else what it would have been
+	added    []statement.Setting // the token and its pins
+	pending  bool                // the token is neither made nor given up, so nothing was sent
 }
 
 func (p *Plan) prepareToken(ctx context.Context, text *sqltext.Text, dryRun bool) error {
@@ -110,9 +102,6 @@ func (p *Plan) Patience() time.Duration {
 	return patience
 }
 
-// NewSpool returns a spool with the policy's limits. The caller closes it.
-func (p *Plan) NewSpool() *spool.Spool { return p.planner.spools.New(p.limits) }
-
 // Withhold gives up the token, since the data cannot be held or read to its
 // end. The cause is a spool's error, or else [ErrOpaque].
 func (p *Plan) Withhold(cause error) {
@@ -130,88 +119,3 @@ func (p *Plan) Withhold(cause error) {
 
 // ErrOpaque is the cause for an upload that the proxy cannot decode.
 var ErrOpaque = errors.New("the proxy cannot find the end of the upload")
-
-// Seal is called once all data is written. It returns the token and the pins,
-// or nothing if the tables have changed so that a token is no longer safe.
-func (p *Plan) Seal(ctx context.Context) ([]statement.Setting, error) {
-	if err := p.resurvey(ctx); err != nil {
-		return nil, err
-	}
-	pins, err := p.assess()
-	if pins == nil {
-		p.pending = err != nil
-		return nil, err
-	}
-	if p.token, err = p.makeToken(ctx); err != nil {
-		return nil, err
-	}
-	p.origin, p.pending = injectedToken, false
-	p.added = append(pins, statement.Setting{Name: tokenSetting, Value: p.token})
-	return p.added, nil
-}
-
-// resurvey asks the server now. The catalog may be seconds behind and an
-// upload may take minutes, and a token loses rows in a view made meanwhile.
-func (p *Plan) resurvey(ctx context.Context) error {
-	table, since := p.graph.tables[0], time.Now()
-	unchanged, err := p.view.Unchanged(ctx, p.graph.tables)
-	if err != nil {
-		return err
-	}
-	if unchanged {
-		since = time.Time{}
-	} else {
-		if table, err = p.view.TableSince(ctx, p.name, since); err != nil {
-			return err
-		}
-		if table == nil {
-			return &statement.Refusal{Code: proto.ErrUnknownTable, Table: p.name.String(), Cause: "the table was dropped during the insert"}
-		}
-		if err := p.retarget(ctx, table); err != nil {
-			return err
-		}
-	}
-	supplied := p.lists
-	if p.content.omits() {
-		supplied = suppliesNothing
-	}
-	graph, err := survey(ctx, p.view, table, since, supplied)
-	if err == nil {
-		p.graph = graph
-	}
-	return err
-}
-
-func (p *Plan) makeToken(ctx context.Context) (string, error) {
-	mode := p.rule.Token
-	switch {
-	case !p.content.values.Constant():
-		p.hazards = append(p.hazards, Hazard{Reason: notConstant, Cause: "its VALUES hold expressions, so the text does not identify the rows", Remedy: "Send literals"})
-		return requestToken(), nil
-	case mode == policy.TokenRequest, mode == policy.TokenQueryID && p.stmt.QueryID == "":
-		return requestToken(), nil
-	// Older servers hash a block after filling in its defaults, so they keep such a repeat.
-	case mode == policy.TokenAuto && (p.content.omits() || p.graph.computes && !p.settings.server.AtLeast(26, 2)):
-		p.hazards = append(p.hazards, Hazard{
-			Reason: omittedDefault, Cause: "the server may fill in a field with now() or the like, so equal data can be a new write",
-			Remedy: "If it never is, set `token: content` for this table",
-		})
-		return requestToken(), nil
-	}
-	id := identity{
-		salt: p.rule.Salt, user: p.stmt.Login.User, table: p.name, format: strings.ToLower(p.clause.Format),
-		timezone: cmp.Or(p.settings.value("session_timezone"), p.settings.server.Timezone),
-		columns:  p.content.columns, settings: p.settings.identifying(), params: map[string]string{}, data: p.content.sum(),
-	}
-	if mode == policy.TokenQueryID {
-		id.queryID = p.stmt.QueryID
-	}
-	for _, name := range p.content.values.Params() {
-		value, _, err := p.stmt.Param(ctx, name)
-		if err != nil {
-			return "", err
-		}
-		id.params[name] = value
-	}
-	return id.token(), nil
-}

@@ -24,8 +24,11 @@ import (
 	"chproxy-dedup/policy"
 )
 
-// maxLogged is how many hazards are remembered as logged.
-const maxLogged = 16384
+const (
+	// maxLogged is how many hazards are remembered as logged.
+	maxLogged   = 16384
+	planTimeout = time.Minute
+)
 
 // Planner is safe for concurrent use.
 type Planner struct {
@@ -49,6 +52,12 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 	if plan.clause.Function != "" {
 		plan.hazards = []Hazard{{Reason: tableFunction, Cause: "an insert into a table function gets no token"}}
 		return plan, nil
+	}
+	if stmt.Protocol == statement.HTTP && !plan.clause.Select {
+		// A client that has left may have sent its whole request, which ClickHouse would store.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), planTimeout)
+		defer cancel()
 	}
 	err := plan.decide(ctx, text, current)
 	if catalog.Forbidden(err) {
@@ -76,7 +85,7 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 		return err
 	}
 	p.Table = metrics.Label(table.ID().String())
-	if p.graph, err = survey(ctx, p.view, table, time.Time{}, p.lists); err != nil {
+	if p.graph, err = survey(ctx, p.view, table, time.Time{}, listedFields(p.clause, table).supplies); err != nil {
 		return err
 	}
 	p.rule = p.graph.rule(current)
@@ -89,7 +98,7 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 		p.origin, p.ClientToken = clientToken, p.settings.value(tokenSetting)
 		p.hazards = slices.DeleteFunc(slices.Clone(p.graph.Hazards), func(h Hazard) bool { return h.Reason == Hidden })
 	case p.rule.Token == policy.TokenOff || p.settings.optsOut():
-	case p.clause.Select:
+	case p.clause.Select || p.stmt.Protocol == statement.HTTP && readsFile(text):
 		p.hazards = []Hazard{{Reason: fromSelect, Cause: "the text of an INSERT ... SELECT does not identify its rows", Remedy: "Have the client set " + tokenSetting}}
 	default:
 		return p.prepareToken(ctx, text, current.DryRun)
@@ -129,6 +138,16 @@ func (p *Plan) resolve(ctx context.Context, text *sqltext.Text) (*catalog.Table,
 		return own.Table(ctx, p.name.Database, p.name.Table)
 	}
 	return table, err
+}
+
+// readsFile finds FROM INFILE. A native client sends that file as blocks; over HTTP, only the server could read it.
+func readsFile(text *sqltext.Text) bool {
+	for i := range text.Tokens {
+		if text.Is(i, "FROM") && text.Is(i+1, "INFILE") {
+			return true
+		}
+	}
+	return false
 }
 
 func targetName(ctx context.Context, stmt *statement.Statement, clause *sqltext.InsertClause) (catalog.Name, error) {
