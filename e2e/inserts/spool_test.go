@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -19,6 +20,9 @@ import (
 
 // eager makes the server commit each block as it comes, so that a partial upload would show.
 const eager = "SETTINGS min_insert_block_size_rows = 0, min_insert_block_size_bytes = 0, max_insert_block_size = 25"
+
+// closingBlock is the packet with which ch-go ends an uncompressed upload.
+var closingBlock = []byte("\x02\x00\x01\x00\x02\x00\x00\x00\x00\x00\x00\x00")
 
 func (f *fixture) awaitSpooled(some bool) {
 	f.Helper()
@@ -64,6 +68,42 @@ func TestHTTPClientThatDiesMidwayStoresNothing(t *testing.T) {
 	f.expectRows("t", 0)
 	f.insert(hundred)
 	f.expectRows("t", 100)
+}
+
+func TestWholeHTTPRequestIsStoredThoughItsClientHangsUp(t *testing.T) {
+	for _, mode := range []string{"auto", "off"} {
+		f := newFixture(t, false, server)
+		f.serve(rule("token: " + mode))
+		conn, err := net.Dial("tcp", f.proxy.HTTP)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		body := f.named("INSERT INTO $.t VALUES (1), (2)")
+		_, err = fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: proxy\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+		if err := errors.Join(err, conn.(*net.TCPConn).CloseWrite()); err != nil {
+			t.Fatal(err)
+		}
+		if reply, err := io.ReadAll(conn); !bytes.HasPrefix(reply, []byte("HTTP/1.1 200")) {
+			t.Errorf("%s: the reply is %q, %v", mode, reply, err)
+		}
+		f.expectRows("t", 2)
+	}
+}
+
+func TestWholeNativeUploadIsStoredThoughItsClientHangsUp(t *testing.T) {
+	f := newFixture(t, true, server)
+	f.serve("")
+	client := newLink(t, f.proxy.Endpoint)
+	marked := false
+	client.shims[0].SetFilter(func(chunk chtest.Chunk) (int, bool) {
+		marked = marked || holdsMark(chunk)
+		return len(chunk.Data), marked && chunk.ToServer && bytes.HasSuffix(chunk.Data, closingBlock)
+	})
+	if f.send(client.Endpoint, markedHundred) == nil {
+		t.Fatal("the client got a reply")
+	}
+	chtest.Eventually(t, "the rows are stored", func() bool { return f.exec("SELECT count() FROM $.t") == "100" })
 }
 
 func TestStalledNativeClientGivesUpItsSpool(t *testing.T) {
@@ -197,16 +237,16 @@ func TestCancelledUploadStoresNothingAndLeavesTheConnectionUsable(t *testing.T) 
 	f.serve("")
 	client := newLink(t, f.proxy.Endpoint)
 	// The driver closes after its Cancel, so the shim turns the closing block into one.
-	marks, end := 0, []byte("\x02\x00\x01\x00\x02\x00\x00\x00\x00\x00\x00\x00")
+	marks := 0
 	client.shims[0].SetFilter(func(chunk chtest.Chunk) (int, bool) {
 		if holdsMark(chunk) {
 			marks++
 		}
-		if marks != 1 || !chunk.ToServer || !bytes.HasSuffix(chunk.Data, end) {
+		if marks != 1 || !chunk.ToServer || !bytes.HasSuffix(chunk.Data, closingBlock) {
 			return len(chunk.Data), false
 		}
 		marks++
-		at := len(chunk.Data) - len(end)
+		at := len(chunk.Data) - len(closingBlock)
 		chunk.Data[at] = byte(protocol.ClientCancel)
 		return at + 1, false
 	})

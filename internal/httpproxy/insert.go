@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"time"
 
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/pipeline"
@@ -14,9 +15,15 @@ import (
 	"chproxy-dedup/internal/statement"
 )
 
+// orphanPatience is how long an insert may go on after its client has left.
+const orphanPatience = 5 * time.Minute
+
 // insert sends an INSERT, with a token if the decision wants one. On an error
 // nothing was written to the client.
 func (x *exchange) insert(decision *pipeline.Decision) (pipeline.Result, error) {
+	if x.request.data != nil {
+		defer x.outliveClient()()
+	}
 	plan := decision.Insert
 	if plan == nil {
 		return x.streamInsert(decision, x.request.data)
@@ -48,6 +55,26 @@ func (x *exchange) insert(decision *pipeline.Decision) (pipeline.Result, error) 
 	}
 	answer.writeTo(x.client)
 	return resultOf(answer.header), nil
+}
+
+// outliveClient lets the exchange go on when its client leaves. ClickHouse
+// stores a request that arrived whole, and one that was cut fails as it is read.
+func (x *exchange) outliveClient() (end func()) {
+	ctx, cancel := context.WithCancel(x.lifetime)
+	stop := context.AfterFunc(x.ctx, func() {
+		select {
+		case <-time.After(orphanPatience):
+			cancel()
+		case <-ctx.Done():
+		}
+	})
+	client := x.ctx
+	x.ctx = ctx
+	return func() {
+		stop()
+		cancel()
+		x.ctx = client
+	}
 }
 
 // streamInsert sends data as it comes, to the first server that can be reached.

@@ -1,7 +1,7 @@
 package native
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +69,12 @@ func (t *tokened) deliver() error {
 	query := t.queryWith(settings)
 	ctx, giveUp := context.WithCancel(t.ctx)
 	defer giveUp()
+	var last outcome
 	var abandoned error // of the attempt during which the client left or cancelled
-	route := insert.Route{Cluster: t.Cluster, Send: func(_ context.Context, attempt insert.Attempt) error {
+	route := insert.Route{Cluster: t.Cluster, Send: func(_ context.Context, attempt insert.Attempt) (err error) {
 		query.ID = attempt.QueryID
-		end, err := t.attempt(attempt.Upstream, query)
-		if _, gone := errors.AsType[*lastWords](err); gone || end.cancelled {
+		last, err = t.attempt(attempt.Upstream, query)
+		if _, gone := errors.AsType[*lastWords](err); gone || last.cancelled {
 			abandoned = err
 			giveUp()
 		}
@@ -82,11 +83,14 @@ func (t *tokened) deliver() error {
 	if t.pinned != nil {
 		route.Session, route.Bound = t.pinned.Upstream, true
 	}
-	err = t.plan.Deliver(ctx, route)
-	if abandoned != nil {
-		return abandoned
+	if err := t.plan.Deliver(ctx, route); err != nil {
+		return cmp.Or(abandoned, err)
 	}
-	return err
+	t.req.finish(last.Result)
+	if err := t.write(last.closing); err != nil {
+		return &lastWords{cause: err}
+	}
+	return nil
 }
 
 func (t *tokened) queryWith(settings []statement.Setting) *protocol.Query {
@@ -95,37 +99,6 @@ func (t *tokened) queryWith(settings []statement.Setting) *protocol.Query {
 		query.Set(setting.Name, setting.Value)
 	}
 	return &query
-}
-
-// attempt relays the reply but for an exception, which it returns. The client
-// gets only whole packets, so that a replay's can follow them.
-func (t *tokened) attempt(upstream *pool.Upstream, query *protocol.Query) (ending, error) {
-	up, err := t.open(upstream, query)
-	if err != nil {
-		return ending{}, err
-	}
-	var packet bytes.Buffer
-	end, err := t.relay(up, exchange{out: &packet, backlog: t.blocks, afterPacket: func(reply protocol.Reply) {
-		if !reply.Last() {
-			if _, err := packet.WriteTo(t.conn); err != nil {
-				t.cancel()
-			}
-		}
-	}})
-	if lost, ok := errors.AsType[*lostError](err); ok {
-		lost.midPacket = false
-	}
-	switch {
-	case err != nil:
-		return end, err
-	case end.exception != nil:
-		return end, rejection{end.exception}
-	}
-	t.req.finish(end.Result)
-	if err := t.write(packet.Bytes()); err != nil {
-		return end, &lastWords{cause: err}
-	}
-	return end, nil
 }
 
 func (t *tokened) connect(upstream *pool.Upstream) (*lease, error) {
