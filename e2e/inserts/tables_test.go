@@ -158,6 +158,20 @@ func TestRetryIsStoredOnceThroughoutAGraphOfViews(t *testing.T) {
 	})
 }
 
+func TestOldCompatibilityKeepsViewsProtectedUnlessTheSQLSetsIt(t *testing.T) {
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE MATERIALIZED VIEW $.copy" + windowed + " AS SELECT id FROM $.t")
+		f.serve("")
+		f.insert(hundred.with("compatibility", "24.8"), hundred.with("compatibility", "24.8"))
+		f.expectRows("copy", 100)
+		inText := batch{blocks: ids(100, 4, 25), inText: "SETTINGS compatibility = '24.8'"}
+		f.insert(inText, inText)
+		f.expectRows("t", 200)
+		f.expectRows("copy", 300)
+		f.expectMetric(2, "inserts_unprotected_total", "reason=view_deduplication")
+	})
+}
+
 func TestViewsOfEveryShapeGetAllBlocksOnce(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.gate (id UInt64) ENGINE = Null", "CREATE TABLE $.meeting AS $.gate",

@@ -102,6 +102,10 @@ func (s settings) deduplicationPins(graph *Graph) (wanted []pin, hazards []Hazar
 		hazards = append(hazards, Hazard{Reason: viewDeduplication, Cause: "before 26.2, views do not deduplicate asynchronous inserts"})
 	case overridden && (isOff(inText) || inText == asDefault):
 		hazards = append(hazards, Hazard{Reason: viewDeduplication, Cause: "the statement sets " + viewsPin.name, Remedy: "Remove it from the SETTINGS clause"})
+	case s.text["compatibility"] != "" && !overridden:
+		// The server ignores a pin that changes nothing, and then lets this setting undo it.
+		hazards = append(hazards, Hazard{Reason: viewDeduplication, Cause: "the statement sets compatibility", Remedy: "Send it as a setting of the request instead"})
+		wanted = append(wanted, viewsPin)
 	default:
 		wanted = append(wanted, viewsPin)
 	}

@@ -93,6 +93,13 @@ func (p *Plan) ProbeSettings() []statement.Setting {
 	return slices.DeleteFunc(wanted, func(s statement.Setting) bool { return !p.settings.server.Accepts(s.Name, s.Value) })
 }
 
+// SendsProfileEvents reports whether the insert's settings let the server send those packets.
+func (p *Plan) SendsProfileEvents() bool {
+	const name = "send_profile_events"
+	_, known := p.settings.server.Settings[name]
+	return !known || p.settings.isOn(name)
+}
+
 // Patience is how long the server would wait for more of this insert.
 func (p *Plan) Patience() time.Duration {
 	patience, err := time.ParseDuration(p.settings.value("receive_timeout") + "s")

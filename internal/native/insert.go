@@ -29,6 +29,9 @@ type tokened struct {
 	// header and blocks are nil if the data is part of the text.
 	header []protocol.Column
 	blocks io.WriterTo
+	// answers tells that each block is due a packet, and answered counts those that the proxy has sent.
+	answers  bool
+	answered int
 }
 
 func (c *client) insert(req *request) error {

@@ -12,7 +12,7 @@ import (
 // outcome is how an attempt ended.
 type outcome struct {
 	ending
-	closing []byte // the reply's last packet, which the client has not got
+	closing []byte // the end of the reply, which the client has not got
 }
 
 // attempt relays the reply up to its last packet, and returns an exception as
@@ -23,7 +23,7 @@ func (t *tokened) attempt(upstream *pool.Upstream, query *protocol.Query) (resul
 		return outcome{}, err
 	}
 	if t.blocks == nil {
-		result, err = t.awaitInline(up)
+		result, err = t.relayPackets(up, exchange{})
 	} else {
 		result, err = t.sendBlocks(up)
 	}
@@ -33,16 +33,29 @@ func (t *tokened) attempt(upstream *pool.Upstream, query *protocol.Query) (resul
 	return result, err
 }
 
-// awaitInline lets the client cancel, as the server does while it parses a statement's own data.
-func (t *tokened) awaitInline(up *lease) (outcome, error) {
+// relayPackets is relay for all but the last packet, and less the server's
+// answers to blocks that the proxy has answered. The client may cancel.
+func (t *tokened) relayPackets(up *lease, x exchange) (outcome, error) {
 	var packet bytes.Buffer
-	end, err := t.relay(up, exchange{out: &packet, afterPacket: func(reply protocol.Reply) {
-		if !reply.Last() {
-			if _, err := packet.WriteTo(t.conn); err != nil {
-				t.cancel()
-			}
+	var withheld events
+	x.out, x.afterPacket = &packet, func(reply protocol.Reply) {
+		if reply.Last() {
+			return
 		}
-	}})
+		defer packet.Reset()
+		due := packet.Bytes()
+		if reply.Code == protocol.ServerProfileEvents && (t.answered > 0 || withheld.rows > 0) {
+			if withheld.add(due); t.answered > 0 {
+				t.answered--
+				return
+			}
+			due = withheld.take()
+		}
+		if t.write(due) != nil {
+			t.cancel()
+		}
+	}
+	end, err := t.relay(up, x)
 	if lost, ok := errors.AsType[*lostError](err); ok {
 		lost.midPacket = false
 	}
@@ -62,6 +75,7 @@ func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
 		}
 		sent <- err
 	}()
+	var withheld events
 	for !result.whole {
 		p, err := readPacket(up.Reader, t.format)
 		if err != nil {
@@ -70,9 +84,14 @@ func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
 			t.release(up, broken)
 			return result, up.lost(err)
 		}
-		if result.add(p.Reply); result.whole {
+		switch result.add(p.Reply); {
+		case p.Code == protocol.ServerProfileEvents && t.answers:
+			withheld.add(p.raw)
+		case result.whole && t.answers:
+			result.closing = append(withheld.take(), p.raw...)
+		case result.whole:
 			result.closing = p.raw
-		} else {
+		default:
 			_ = t.write(p.raw)
 		}
 	}

@@ -27,10 +27,10 @@ func (t *tokened) upload() error {
 	t.plan.ExpectBlocks(t.header)
 	held := &heldBlocks{spool: t.plan.NewSpool(), arrived: t.extendPatience}
 	defer held.spool.Close()
-	t.blocks = held
+	t.blocks, t.answers = held, t.expectsAnswers()
 
 	err := t.receive(held)
-	_ = t.conn.SetReadDeadline(time.Time{})
+	_ = t.conn.SetDeadline(time.Time{})
 	switch {
 	case errors.Is(err, errCancelled):
 		return t.write([]byte{byte(protocol.ServerEndOfStream)})
@@ -49,7 +49,7 @@ func (t *tokened) upload() error {
 	return t.deliver()
 }
 
-func (t *tokened) extendPatience() { _ = t.conn.SetReadDeadline(time.Now().Add(t.plan.Patience())) }
+func (t *tokened) extendPatience() { _ = t.conn.SetDeadline(time.Now().Add(t.plan.Patience())) }
 
 // receive reads up to the closing block, or until the spool is full.
 func (t *tokened) receive(held *heldBlocks) error {
@@ -70,6 +70,9 @@ func (t *tokened) receive(held *heldBlocks) error {
 		case protocol.ClientData:
 			block, err := t.in.CopyData(held, untilFull{held, t.plan}, t.format)
 			if t.plan.EndBlock(); err != nil || block.End {
+				return err
+			}
+			if err := t.answerBlock(); err != nil {
 				return err
 			}
 		default:
@@ -93,7 +96,12 @@ func (t *tokened) stream(cause error) error {
 	if err != nil {
 		return farewell(err)
 	}
-	_, err = t.relay(up, exchange{out: t.conn, finish: t.req.finish, backlog: t.blocks, start: opaqueUpload})
+	result, err := t.relayPackets(up, exchange{finish: t.req.finish, backlog: t.blocks, start: opaqueUpload})
+	if result.whole {
+		if err := t.write(result.closing); err != nil {
+			return &lastWords{cause: err}
+		}
+	}
 	return err
 }
 
