@@ -2,7 +2,6 @@ package insert
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 	"strings"
@@ -42,75 +41,6 @@ func (f fields) omittedIn(format string, data io.Reader, changed map[string]stri
 		return tuned("json") || f.omittedInJSON(bufio.NewReader(data))
 	}
 	return true
-}
-
-// omittedInValues looks for NULL, and for a parameter, which may be NULL. The
-// values must be constant: a comment or an unusual quote would mislead it.
-func (f fields) omittedInValues(in *bufio.Reader) bool {
-	for depth, position := 0, 0; ; {
-		c, err := in.ReadByte()
-		if err != nil {
-			return !isEnd(err)
-		}
-		switch c {
-		case '\'':
-			if _, err := readQuoted(in, c, nil); err != nil {
-				return true
-			}
-		case '(', '[':
-			depth++
-		case '{':
-			if depth++; f.isVolatileAt(position) {
-				return true
-			}
-		case ')', ']', '}':
-			if depth--; depth == 0 {
-				position = 0
-			}
-		case ',':
-			if depth == 1 {
-				position++
-			}
-		case 'n', 'N':
-			if rest, _ := in.Peek(3); bytes.EqualFold(rest, []byte("ull")) && f.isVolatileAt(position) {
-				return true
-			}
-		}
-	}
-}
-
-// omittedInJSON wants a key in each row for every volatile column, with a value other than null.
-func (f fields) omittedInJSON(in *bufio.Reader) bool {
-	text := []byte{}      // the last string, which is a key if a colon follows
-	var supplied []string // in this row
-	for depth, afterColon := 0, false; ; {
-		c, err := in.ReadByte()
-		if err != nil {
-			return !isEnd(err)
-		}
-		if c <= ' ' {
-			continue
-		}
-		if afterColon && c != 'n' && c != 'N' {
-			supplied = f.noteVolatile(supplied, text)
-		}
-		switch afterColon = c == ':' && depth == 1; c {
-		case '"':
-			if text, err = readQuoted(in, c, text[:0]); err != nil {
-				return true
-			}
-		case '{':
-			depth++
-		case '}':
-			if depth--; depth > 0 {
-				continue
-			}
-			if !f.coveredBy(supplied) {
-				return true
-			}
-			supplied = supplied[:0]
-		}
-	}
 }
 
 // noteVolatile adds key to names if it is a volatile column's, written without escapes.
