@@ -268,6 +268,19 @@ func TestTokenPicksTheServerOnEveryInstance(t *testing.T) {
 	})
 }
 
+func TestViewWhoseInnerTableDiffersByServerIsStillProtected(t *testing.T) {
+	const view = "CREATE MATERIALIZED VIEW $.copy" + windowed + " AS SELECT id FROM $.t"
+	onBoth(t, func(f *fixture) {
+		f.twoServers()
+		f.exec(view)
+		shard.Must(f.T, f.named(view))
+		f.serve("", server.Endpoint, shard.Endpoint)
+		f.insert(hundred, hundred, hundred, hundred)
+		f.expect("SELECT count() FROM cluster(two, $.copy)", "100")
+		f.expectMetric(4, "inserts_total", "token=injected")
+	})
+}
+
 func TestInsertFailsOverOnlyBeforeItIsSent(t *testing.T) {
 	onBoth(t, func(f *fixture) {
 		dead, err := chtest.FreeEndpoint()

@@ -66,12 +66,26 @@ func (p *connections) use(ctx context.Context, to destination, run func(*ch.Clie
 		return p.useOne(ctx, to, run)
 	}
 	err := errors.New("no upstream is configured")
-	for _, to.upstream = range p.cluster.ForRead() {
+	for _, to.upstream = range p.inOrder(to.view) {
 		if err = p.useOne(ctx, to, run); isFinal(ctx, err) {
 			break
 		}
 	}
 	return err
+}
+
+// inOrder keeps a user's lookups on one server while it is up. Answers from
+// several need not fit together: a view's inner table has its own name on each.
+func (p *connections) inOrder(view *View) []*pool.Upstream {
+	var up, down []*pool.Upstream
+	for _, upstream := range p.cluster.ForKey(view.login.User) {
+		if upstream.Up() {
+			up = append(up, upstream)
+		} else {
+			down = append(down, upstream)
+		}
+	}
+	return append(up, down...)
 }
 
 func isFinal(ctx context.Context, err error) bool {
