@@ -35,12 +35,14 @@ func (l *lockstep) await(want protocol.ServerCode) error {
 		switch err = errors.Join(err, l.in.Flush()); {
 		case err != nil:
 			return err
+		case reply.Exception != nil:
+			return reply.Exception
 		case reply.Code == want && want == protocol.ServerProfileEvents:
 			return l.count(raw.String())
 		case reply.Code == want:
 			return nil
 		case reply.Code != protocol.ServerProgress && reply.Code != protocol.ServerTableColumns:
-			return fmt.Errorf("got packet %d in place of %d: %v", reply.Code, want, reply.Exception)
+			return fmt.Errorf("got packet %d in place of %d", reply.Code, want)
 		}
 	}
 }

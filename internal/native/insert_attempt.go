@@ -65,7 +65,7 @@ func (t *tokened) relayPackets(up *lease, x exchange) (outcome, error) {
 // sendBlocks pays no heed to the client, which has ended its upload: if its
 // leaving cut the transfer, the server would keep a part. It releases up.
 func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
-	sent := make(chan error, 1)
+	sent := make(chan bool, 1) // whether every block was
 	go func() {
 		// The socket itself can take a file by sendfile.
 		_, err := t.blocks.WriteTo(up.Conn.Conn)
@@ -73,7 +73,7 @@ func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
 			// A server that has failed is still heard out.
 			_ = up.SetReadDeadline(time.Now().Add(lingerTimeout))
 		}
-		sent <- err
+		sent <- err == nil
 	}()
 	var withheld events
 	for !result.whole {
@@ -98,7 +98,7 @@ func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
 	// After an exception the server discards the remaining blocks, or closes.
 	_ = up.SetWriteDeadline(time.Now().Add(lingerTimeout))
 	switch {
-	case <-sent != nil || up.SetDeadline(time.Time{}) != nil:
+	case !<-sent || up.SetDeadline(time.Time{}) != nil:
 		t.release(up, broken)
 	case result.Failed:
 		t.release(up, doubtful)
