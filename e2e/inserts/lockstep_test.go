@@ -1,6 +1,7 @@
 package inserts
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -135,6 +136,21 @@ func TestClientThatAwaitsAnAnswerToEachBlockGetsExactlyOne(t *testing.T) {
 	f.insertInLockstep(f.proxy.Endpoint, proto.ClientQueryInitial, markedHundred.blocks)
 	f.expectRows("t", 100)
 	f.expectMetric(1, "insert_replays_total")
+}
+
+func TestClientHearsFromTheProxyAsEachSpooledBlockIsSent(t *testing.T) {
+	f := newFixture(t, true, server)
+	f.serve("")
+	client, err := ch.Dial(t.Context(), ch.Options{Address: f.proxy.Native})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	query, heard := batch{blocks: ids(0, 20, 5)}.query(f.named("INSERT INTO $.t VALUES"), "id"), 0
+	query.OnProgress = func(context.Context, proto.Progress) error { heard++; return nil }
+	if err := client.Do(t.Context(), query); err != nil || heard < 20 {
+		t.Errorf("%d Progress packets for 20 blocks, and then %v", heard, err)
+	}
 }
 
 func TestServerThatInsertsThroughTheProxyGetsNoAnswerToItsBlocks(t *testing.T) {

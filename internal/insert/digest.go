@@ -29,8 +29,9 @@ func newDigest() *digest { return &digest{block: sha256.New(), blocks: sha256.Ne
 func (d *digest) write(data []byte) {
 	for len(data) > 0 {
 		n := min(len(data), pieceSize-len(d.filling))
-		if len(d.filling)+n > shortPiece {
-			d.filling = slices.Grow(d.filling, pieceSize-len(d.filling))
+		if len(d.filling)+n > cap(d.filling) {
+			// Doubling copies less than append's own growth.
+			d.filling = slices.Grow(d.filling, min(len(d.filling)+n, pieceSize-len(d.filling)))
 		}
 		d.filling, data = append(d.filling, data[:n]...), data[n:]
 		if len(d.filling) == pieceSize {

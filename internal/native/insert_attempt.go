@@ -87,6 +87,7 @@ func (t *tokened) sendBlocks(up *lease) (result outcome, _ error) {
 		switch result.add(p.Reply); {
 		case p.Code == protocol.ServerProfileEvents && t.answers:
 			withheld.add(p.raw)
+			_ = t.write(emptyProgress(t.format))
 		case result.whole && t.answers:
 			result.closing = append(withheld.take(), p.raw...)
 		case result.whole:

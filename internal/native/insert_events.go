@@ -82,6 +82,13 @@ func appendColumnHeader(dst []byte, c protocol.Column) []byte {
 	return append(wire.AppendString(wire.AppendString(dst, c.Name), c.Type), plainEncoding)
 }
 
+// emptyProgress takes the place of a withheld packet, so that a client does not time out on a long insert.
+func emptyProgress(format protocol.Format) []byte {
+	packet := proto.Buffer{Buf: []byte{byte(protocol.ServerProgress)}}
+	proto.Progress{}.EncodeAware(&packet, int(format.Revision))
+	return packet.Buf
+}
+
 // expectsAnswers reports whether the server would answer each block, which it does not do for another server.
 func (t *tokened) expectsAnswers() bool {
 	// Without an id, a Query's third byte is its kind.
