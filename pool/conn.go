@@ -5,12 +5,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"chproxy-dedup/internal/wire"
 	"chproxy-dedup/protocol"
 )
 
@@ -37,6 +39,7 @@ type Conn struct {
 	Server   protocol.ServerHello
 	Upstream *Upstream
 
+	socket io.ReadWriter // Conn, made cheaper
 	pool   *Pool
 	route  *route // the upstream's settings when it was dialled
 	login  Login
@@ -55,7 +58,8 @@ func (p *Pool) Dial(ctx context.Context, u *Upstream, login Login) (*Conn, error
 		return nil, err
 	}
 	p.open.Add(1)
-	c := &Conn{Conn: socket, Reader: protocol.NewReader(socket), Upstream: u, pool: p, route: route, login: login, opened: time.Now()}
+	c := &Conn{Conn: socket, socket: wire.Socket(socket), Upstream: u, pool: p, route: route, login: login, opened: time.Now()}
+	c.Reader = protocol.NewReader(c.socket)
 	if err := c.greet(ctx); err != nil {
 		c.Close()
 		if _, refused := errors.AsType[*protocol.Exception](err); refused {
@@ -82,6 +86,9 @@ func (c *Conn) greet(ctx context.Context) (err error) {
 	return c.SetDeadline(time.Time{})
 }
 
+// Write is for one goroutine at a time.
+func (c *Conn) Write(p []byte) (int, error) { return c.socket.Write(p) }
+
 // Revision is the one that the connection speaks.
 func (c *Conn) Revision() uint64 { return c.login.Hello.Revision }
 
@@ -105,15 +112,7 @@ func (c *Conn) Quiet() bool {
 	if secured, ok := socket.(*tls.Conn); ok {
 		socket = secured.NetConn()
 	}
-	raw, err := socket.(syscall.Conn).SyscallConn()
-	if err != nil || c.Reader.Buffered() > 0 {
-		return false
-	}
-	var peekErr error
-	err = raw.Control(func(fd uintptr) {
-		_, _, peekErr = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
-	})
-	return err == nil && errors.Is(peekErr, syscall.EAGAIN)
+	return c.Reader.Buffered() == 0 && wire.Silent(socket.(syscall.Conn))
 }
 
 // Close ends the connection, which stops any query that runs on it.

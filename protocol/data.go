@@ -23,7 +23,7 @@ import (
 func (r *Reader) CopyData(raw, content io.Writer, f Format) (Block, error) {
 	r.in.Tee(raw)
 	code := ClientCode(r.in.Byte())
-	if code != ClientData && code != ClientScalar {
+	if code != ClientData && code != clientScalar {
 		r.in.Fail(fmt.Errorf("%w: expected Data, and its code is %d", ErrMalformed, code))
 	}
 	table := r.name("a table name")
@@ -95,7 +95,7 @@ func (r *Reader) frameFollows() bool {
 	// A Data packet can look like a frame by chance. Far fewer checksums look
 	// like a code, a printable name and the header of a frame.
 	code, nameEnd := ClientCode(head[0]), 2+int(head[1])
-	if code != ClientData && code != ClientScalar || head[1] >= 0x80 || uint64(nameEnd) > f.payload {
+	if code != ClientData && code != clientScalar || head[1] >= 0x80 || uint64(nameEnd) > f.payload {
 		return true
 	}
 	packet := r.in.Peek(nameEnd + frameHeaderBytes)

@@ -92,7 +92,7 @@ var goldens = []golden{
 
 	query("Query", goldenQuery, Query{
 		Format: compressed, ID: "id", ClientName: "grafana", Text: "SELECT 1",
-		Settings:   []Setting{{"max_threads", "2", SettingImportant}, {"beta", "1", 0x0c}},
+		Settings:   []Setting{{"max_threads", "2", settingImportant}, {"beta", "1", 0x0c}},
 		Parameters: []Setting{{"p", "'x'", SettingCustom}},
 	}),
 	query("secondary Query", goldenSecondaryQuery, Query{Format: plain, ClientName: "curl", Text: "SELECT 2"}),
@@ -113,9 +113,9 @@ var goldens = []golden{
 	reply("ProfileEvents", "\x0e\x00"+goldenEvents, compressed, Reply{Code: ServerProfileEvents, Block: Block{Columns: 2, Rows: 2}, Deduplicated: true}),
 	reply("Progress", "\x03\x80\x01\x05\x00\x00\x00\x09", plain, Reply{Code: ServerProgress, RowsRead: 128, BytesRead: 5}),
 	reply("older Progress", "\x03\x01\x05\x00\x00\x00", Format{Revision: MaxRevision - 1}, Reply{Code: ServerProgress, RowsRead: 1, BytesRead: 5}),
-	reply("ProfileInfo", "\x06\x02\x01\x80\x20\x00\x00\x01", plain, Reply{Code: ServerProfileInfo}),
+	reply("ProfileInfo", "\x06\x02\x01\x80\x20\x00\x00\x01", plain, Reply{Code: serverProfileInfo}),
 	reply("TableColumns", "\x0b\x00\x03abc", plain, Reply{Code: ServerTableColumns}),
-	reply("TablesStatus", "\x09\x02\x01d\x01t\x01\x05\x01d\x01u\x00", plain, Reply{Code: ServerTablesStatus}),
+	reply("TablesStatus", "\x09\x02\x01d\x01t\x01\x05\x01d\x01u\x00", plain, Reply{Code: serverTablesStatus}),
 	reply("Exception", goldenException, plain, Reply{Code: ServerException, Exception: &Exception{60, "DB::Exception", "gone", "at"}}),
 	reply("nested Exception", goldenException[:len(goldenException)-1]+"\x01"+goldenException[1:], plain,
 		Reply{Code: ServerException, Exception: &Exception{60, "DB::Exception", "gone", "at"}}),

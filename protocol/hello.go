@@ -32,7 +32,7 @@ var markedLogins = []struct{ marker, name string }{
 // ReadHello reads a client's Hello. A revision below MinRevision, and a login
 // other than by name and password, are ErrUnsupported.
 func (r *Reader) ReadHello() (Hello, error) {
-	r.expect(ClientHello)
+	r.expect(clientHello)
 	h := Hello{
 		ClientName: r.name("the client name"),
 		Major:      r.in.Uvarint(),
@@ -62,7 +62,7 @@ func tooOld(peer string, revision uint64) error {
 
 // Append appends the packet to dst.
 func (h Hello) Append(dst []byte) []byte {
-	dst = wire.AppendString(append(dst, byte(ClientHello)), h.ClientName)
+	dst = wire.AppendString(append(dst, byte(clientHello)), h.ClientName)
 	dst = appendNumbers(dst, h.Major, h.Minor, h.Revision)
 	return appendStrings(dst, h.Database, h.User, h.Password)
 }

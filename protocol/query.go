@@ -10,8 +10,8 @@ import (
 
 // The flags of a Setting. The server defines more, which are kept as they come.
 const (
-	// SettingImportant makes a server that does not know the setting fail.
-	SettingImportant = 0x01
+	// settingImportant makes a server that does not know the setting fail.
+	settingImportant = 0x01
 	// SettingCustom marks a value that is written as a literal, quotes included.
 	SettingCustom = 0x02
 )
@@ -146,7 +146,7 @@ func (r *Reader) clientInfo(revision uint64) (clientName string) {
 // of the Query made before are not affected.
 func (q *Query) Set(name, value string) {
 	q.Settings = slices.DeleteFunc(slices.Clone(q.Settings), func(s Setting) bool { return s.Name == name })
-	q.Settings = append(q.Settings, Setting{Name: name, Value: value, Flags: SettingImportant})
+	q.Settings = append(q.Settings, Setting{Name: name, Value: value, Flags: settingImportant})
 }
 
 // Aside returns another query from the same client: uncompressed, for a final

@@ -12,15 +12,16 @@ import (
 // ClientCode is the kind of a client's packet.
 type ClientCode byte
 
-// The packets that a client sends. Cancel and Ping are the code alone.
+// The packets that a client sends, of which callers need to tell only some apart.
+// Cancel and Ping are the code alone.
 const (
-	ClientHello        ClientCode = 0
+	clientHello        ClientCode = 0
 	ClientQuery        ClientCode = 1
 	ClientData         ClientCode = 2
 	ClientCancel       ClientCode = 3
 	ClientPing         ClientCode = 4
 	ClientTablesStatus ClientCode = 5
-	ClientScalar       ClientCode = 7
+	clientScalar       ClientCode = 7
 )
 
 var (

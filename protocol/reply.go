@@ -17,10 +17,10 @@ const (
 	ServerProgress      ServerCode = 3
 	ServerPong          ServerCode = 4
 	ServerEndOfStream   ServerCode = 5
-	ServerProfileInfo   ServerCode = 6
+	serverProfileInfo   ServerCode = 6
 	ServerTotals        ServerCode = 7
 	ServerExtremes      ServerCode = 8
-	ServerTablesStatus  ServerCode = 9
+	serverTablesStatus  ServerCode = 9
 	ServerLog           ServerCode = 10
 	ServerTableColumns  ServerCode = 11
 	ServerProfileEvents ServerCode = 14
@@ -42,7 +42,7 @@ type Reply struct {
 
 // Last reports whether the packet ends the answer to a request.
 func (p Reply) Last() bool {
-	return p.Code == ServerEndOfStream || p.Code == ServerException || p.Code == ServerPong || p.Code == ServerTablesStatus
+	return p.Code == ServerEndOfStream || p.Code == ServerException || p.Code == ServerPong || p.Code == serverTablesStatus
 }
 
 // Forward has ReadReply copy what it consumes to w, or to nowhere if w is nil.
@@ -89,13 +89,13 @@ func (r *Reader) ReadReply(f Format) (Reply, error) {
 		if f.Revision >= revisionElapsedInProgress {
 			r.in.Uvarint()
 		}
-	case ServerProfileInfo:
+	case serverProfileInfo:
 		r.skipNumbers(6) // three counts, and a count between two flags
 	case ServerException:
 		p.Exception = r.exception()
 	case ServerTableColumns:
 		r.in.SkipStrings(2)
-	case ServerTablesStatus:
+	case serverTablesStatus:
 		r.skipTablesStatus()
 	case ServerPong, ServerEndOfStream:
 	default:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -32,7 +33,8 @@ var driverCases = map[string]struct {
 	}, "it's"},
 	"query id and trace": {func(t *testing.T, conn driver.Conn) string {
 		span := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{2}})
-		return rows(t, conn, "SELECT queryID()", clickhouse.WithQueryID("my-id"), clickhouse.WithSpan(span))
+		id := fmt.Sprint("id-", rand.Uint64()) // the server frees an id only after its reply
+		return strings.ReplaceAll(rows(t, conn, "SELECT queryID()", clickhouse.WithQueryID(id), clickhouse.WithSpan(span)), id, "my-id")
 	}, "my-id"},
 	"external table": {func(t *testing.T, conn driver.Conn) string {
 		table, err := ext.NewTable("outside", ext.Column("n", "UInt64"))

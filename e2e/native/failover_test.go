@@ -106,6 +106,23 @@ func TestAReadSentAgainWaitsForItsOwnIDToBeFree(t *testing.T) {
 	equal(t, "the answer", got, "marked")
 }
 
+func TestOnlyAClientThatRepeatsItsIDWaitsForItToBeFree(t *testing.T) {
+	proxy := start(t, "")
+	repeater, stranger, holder := logIn(t, proxy.Endpoint, "dashboard"), logIn(t, proxy.Endpoint, "dashboard"), logIn(t, server.Endpoint, "dashboard")
+	query := proto.Query{ID: "repeated", Body: "SELECT 'done'"}
+	repeater.begin(query)
+	must(t, repeater.finish())
+	awaitRunning(t, server.Endpoint, query.ID, false)
+	holder.invite(proto.Query{ID: query.ID, Body: endless})
+
+	stranger.begin(query)
+	mentions(t, stranger.finish(), "code 216")
+	repeater.begin(query)
+	chtest.Eventually(t, "the read is sent again", func() bool { return proxy.Metric(t, "read_retries_total") == 1 })
+	holder.send(cancelPacket)
+	must(t, repeater.finish())
+}
+
 func TestCancelAndKillReachTheServerThatRunsTheQuery(t *testing.T) {
 	second := chtest.New(t, chtest.Options{})
 	proxy := start(t, "", server.Endpoint, second.Endpoint)

@@ -15,6 +15,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/wire"
 	"chproxy-dedup/pool"
 	"chproxy-dedup/protocol"
 )
@@ -32,6 +33,7 @@ type client struct {
 	conn   net.Conn
 	in     *protocol.Reader // on intake
 	intake intake
+	out    io.Writer // conn, made cheaper
 	memory *statement.Memory
 	// ctx ends when the client is gone. That closes any upstream connection it holds.
 	ctx    context.Context
@@ -39,6 +41,9 @@ type client struct {
 
 	login  pool.Login
 	format protocol.Format // of the latest query
+	// lastID is that of the latest read, if it ended well. A server frees an id only
+	// after the reply, which a query on another connection can overtake.
+	lastID string
 	// pinned holds this client's state, which session learns by queries made from
 	// template. All are nil until a statement may have left some.
 	pinned   *lease
@@ -50,7 +55,8 @@ type client struct {
 }
 
 func newClient(config *Config, memory *statement.Memory, conn net.Conn) *client {
-	c := &client{Config: config, conn: conn, intake: intake{conn: conn}, memory: memory}
+	socket := wire.Socket(conn)
+	c := &client{Config: config, conn: conn, out: socket, intake: intake{conn: conn, socket: socket}, memory: memory}
 	c.in = protocol.NewReader(&c.intake)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
@@ -157,7 +163,7 @@ func (c *client) cut() {
 }
 
 func (c *client) write(packet []byte) error {
-	_, err := c.conn.Write(packet)
+	_, err := c.out.Write(packet)
 	return err
 }
 

@@ -46,6 +46,7 @@ type follower struct {
 	client *client
 	up     *lease
 	done   chan struct{}
+	delay  *time.Timer // nil unless the start was put off
 	// copying is set while the client's bytes are passed on unread.
 	copying atomic.Bool
 
@@ -65,10 +66,32 @@ type follower struct {
 }
 
 func (c *client) follow(up *lease, backlog io.WriterTo, start position) *follower {
-	f := &follower{client: c, up: up, done: make(chan struct{}), server: forgiving{w: up}, inPacket: backlog != nil}
+	f := c.newFollower(up)
+	f.inPacket = backlog != nil
 	f.copying.Store(start != atPacket)
 	go f.run(backlog)
 	return f
+}
+
+// followAfter calls first and follows a client between packets, unless stop comes sooner than delay.
+func (c *client) followAfter(delay time.Duration, up *lease, first func()) *follower {
+	f := c.newFollower(up)
+	f.delay = time.AfterFunc(delay, func() {
+		first()
+		f.run(nil)
+	})
+	return f
+}
+
+func (c *client) newFollower(up *lease) *follower {
+	return &follower{client: c, up: up, done: make(chan struct{}), server: forgiving{w: up}}
+}
+
+// startIn changes the delay of followAfter, unless that is over.
+func (f *follower) startIn(delay time.Duration) {
+	if f.delay != nil && f.delay.Stop() {
+		f.delay.Reset(delay)
+	}
 }
 
 func (f *follower) run(backlog io.WriterTo) {
@@ -163,6 +186,10 @@ func (f *follower) forbidCopying() bool {
 
 // stop returns when the follower has. One in mid-packet has a short time to end it.
 func (f *follower) stop() {
+	if f.delay != nil && f.delay.Stop() {
+		close(f.done)
+		return
+	}
 	conn := f.client.conn
 	f.mu.Lock()
 	f.stopping = true

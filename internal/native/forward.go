@@ -25,7 +25,10 @@ const (
 //
 // A read whose connection fails before the reply's first byte is sent again.
 func (c *client) forward(req *request, out io.Writer) (complete bool, err error) {
-	x := exchange{out: out, finish: req.finish, onOpaque: req.onOpaque}
+	x := exchange{out: out, finish: req.finish, onOpaque: req.onOpaque, brief: req.decision.Retryable && !req.opaque}
+	x.resent = c.lastID != "" && c.lastID == req.query.ID && c.mayResend(req)
+	c.lastID = ""
+	counted := false
 	left := attempts{upstreams: c.Cluster.ForRead(), waits: stopWaits}
 	up, err := c.acquire(left.upstreams...)
 	for err == nil {
@@ -35,10 +38,13 @@ func (c *client) forward(req *request, out io.Writer) (complete bool, err error)
 		end, err = c.run(up, req, x)
 		lost, _ := errors.AsType[*lostError](err)
 		if lost == nil || lost.replied || end.clientSent || !c.mayResend(req) || !left.after(lost, upstream, reused) {
+			if end.complete() {
+				c.lastID = req.query.ID
+			}
 			return end.complete(), err
 		}
-		if !x.resent {
-			x.resent = true
+		if x.resent = true; !counted {
+			counted = true
 			c.Metrics.ReadRetries.WithLabelValues(string(statement.Native)).Inc()
 		}
 		up, err = c.borrow(c.Pool.Fresh, left.upstreams...)

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"io"
 	"net"
 	"time"
 
@@ -15,6 +16,7 @@ const requestPatience = 30
 // on its way. One that has arrived in a single read costs nothing here.
 type intake struct {
 	conn     net.Conn
+	socket   io.Reader            // conn, made cheaper
 	patience time.Duration        // zero between requests
 	room     *statement.Allowance // nil unless what is read stays in memory
 	timed    bool
@@ -25,7 +27,7 @@ func (i *intake) Read(p []byte) (int, error) {
 		i.timed = true
 		_ = i.conn.SetReadDeadline(time.Now().Add(i.patience))
 	}
-	n, err := i.conn.Read(p)
+	n, err := i.socket.Read(p)
 	if i.room != nil {
 		if err := i.room.Take(n); err != nil {
 			return 0, err
@@ -39,5 +41,5 @@ func (i *intake) arrived() {
 	if i.timed {
 		_ = i.conn.SetReadDeadline(time.Time{})
 	}
-	*i = intake{conn: i.conn}
+	i.patience, i.room, i.timed = 0, nil, false
 }

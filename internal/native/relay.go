@@ -17,6 +17,14 @@ var (
 	errStillRunning = errors.New("a query with its id is still running")
 )
 
+// A read that ends soon needs no follower, and its reply leaves in one write.
+// It has these times to begin its reply, and then to end it. A server itself
+// reports progress and looks for a Cancel every 100 ms.
+const (
+	briefWait  = 200 * time.Millisecond
+	briefReply = 50 * time.Millisecond
+)
+
 // exchange says how to relay one reply.
 type exchange struct {
 	out io.Writer
@@ -31,8 +39,11 @@ type exchange struct {
 	backlog io.WriterTo
 	// start is where the client's stream stands once the backlog is sent.
 	start position
-	// resent makes it errStillRunning if the server has not yet stopped the first attempt.
+	// resent makes it errStillRunning if the server has not yet freed the id of
+	// this client's own earlier attempt or query.
 	resent bool
+	// brief marks a read, whose reply is held and whose client is not followed at first.
+	brief bool
 }
 
 // ending is how a reply ended.
@@ -58,19 +69,6 @@ func (e *ending) add(packet protocol.Reply) {
 	}
 }
 
-// output tells a failure to write from a failure to read.
-type output struct {
-	io.Writer
-	used bool
-	err  error
-}
-
-func (o *output) Write(p []byte) (n int, err error) {
-	o.used = true
-	n, o.err = o.Writer.Write(p)
-	return n, o.err
-}
-
 // relaying is one run of relay.
 type relaying struct {
 	exchange
@@ -86,12 +84,16 @@ type relaying struct {
 //
 // Its error is for fail. It is a *lostError if the upstream connection failed.
 func (c *client) relay(up *lease, x exchange) (ending, error) {
-	r := &relaying{exchange: x, up: up, format: c.format, output: output{Writer: x.out}}
-	r.follower = c.follow(up, x.backlog, x.start)
+	r := &relaying{exchange: x, up: up, format: c.format, output: output{w: x.out, holding: x.brief}}
+	if x.brief {
+		r.follower = c.followAfter(briefWait, up, func() { _ = r.output.release() })
+	} else {
+		r.follower = c.follow(up, x.backlog, x.start)
+	}
 	up.Reader.Forward(&r.output)
 	err := r.copyReply()
 	up.Reader.Forward(nil)
-	if r.output.err != nil {
+	if r.output.release() != nil {
 		c.cancel()
 	}
 	f := r.follower
@@ -108,9 +110,12 @@ func (c *client) relay(up *lease, x exchange) (ending, error) {
 }
 
 func (r *relaying) copyReply() error {
-	for !r.whole {
+	for first := true; !r.whole; first = false {
 		if err := r.up.Reader.Await(); err != nil {
 			return r.lost(err, false)
+		}
+		if first {
+			r.follower.startIn(briefReply)
 		}
 		packet, err := r.up.Reader.ReadReply(r.format)
 		if errors.Is(err, protocol.ErrOpaque) {
@@ -138,13 +143,20 @@ func (r *relaying) copyReply() error {
 	if r.finish != nil {
 		r.finish(r.Result)
 	}
-	return r.up.Reader.Flush()
+	if err := r.up.Reader.Flush(); err != nil {
+		return err
+	}
+	return r.output.release()
 }
 
 // copyOpaque copies a reply that cannot be walked. Only the client knows where
 // it ends, and shows that with its next request.
 func (r *relaying) copyOpaque() error {
 	r.opaque = true
+	if err := r.output.release(); err != nil {
+		return r.lost(err, true)
+	}
+	r.follower.startIn(0)
 	if r.onOpaque != nil {
 		r.onOpaque()
 	}

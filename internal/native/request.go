@@ -95,7 +95,7 @@ func (c *client) query() error {
 	case req.decision.Window > 0 && !req.hasTables:
 		return c.forwardCached(req)
 	}
-	_, err = c.forward(req, c.conn)
+	_, err = c.forward(req, c.out)
 	return c.fail(req, err)
 }
 

@@ -1,9 +1,9 @@
 // Package native is the listener for ClickHouse's native protocol.
 //
 // Each client has one goroutine, which reads a request, asks the pipeline what
-// to send, borrows an upstream connection and relays the reply. For the length
-// of that reply a second goroutine follows what the client sends. An idle client
-// holds no buffer, and no upstream connection unless it has left state on one.
+// to send, borrows an upstream connection and relays the reply. Unless that is a
+// brief read's, a second goroutine follows what the client sends meanwhile. An idle
+// client holds no buffer, and no upstream connection unless it has left state on one.
 package native
 
 import (
