@@ -89,7 +89,8 @@ func (d *document) allowsSecondPass(r *reference) bool {
 		!d.mayHave(setLimits.limits...) && !d.mayHave(sortLimits.limits...) &&
 		!d.mayHave("max_rows_to_read", "max_bytes_to_read", "max_columns_to_read", "final", "force_primary_key", "force_index_by_date",
 			"force_data_skipping_indices", "force_optimize_projection", "exact_rows_before_limit", "aggregate_functions_null_for_empty",
-			"empty_result_for_aggregation_by_empty_set", "prefer_column_name_to_alias", "allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas")
+			"empty_result_for_aggregation_by_empty_set", "prefer_column_name_to_alias", "rewrite_in_to_join",
+			"allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas")
 }
 
 // readWhere reports false if a condition that it cannot use may prune the read already.
@@ -149,7 +150,7 @@ func (s *site) offer(form Form, conditions []fragment) bool {
 // row beyond the last can be in the answer. If fewer do, every row passes.
 func (s *site) floor(scope *scope) fragment {
 	name, descending, ordered := s.firstOrder(scope.OrderBy)
-	if !ordered || !s.complete || scope.Reshapes || !s.isRowWise(scope.List) {
+	if !ordered || !s.complete || scope.Reshapes || !s.isRowWise(scope) {
 		return nil
 	}
 	n := s.limit(scope.Limit)
@@ -189,14 +190,20 @@ func (s *site) firstOrder(orderBy finder.Span) (name string, descending, ok bool
 		hasPrefix(innerType(column.Type), "Int", "UInt", "Float", "Decimal", "Date", "String")
 }
 
-// isRowWise reports whether the columns make one row of each row, without looking at others.
-func (s *site) isRowWise(list finder.Span) bool {
-	for i := list.First; i < list.End; i++ {
-		if s.IsName(i) && s.Is(i+1, "(") && !isPure(s.Value(i)) || s.IsAny(i, "OVER", "APPLY", "REPLACE") {
-			return false
+// isRowWise reports whether the result has one row for each row, made and ordered without looking at others.
+func (s *site) isRowWise(scope *scope) bool {
+	expressions := []finder.Span{scope.List, scope.OrderBy}
+	for _, expression := range s.definitions(scope.Select) {
+		expressions = append(expressions, expression)
+	}
+	for _, span := range expressions {
+		for i := span.First; i < span.End; i++ {
+			if s.IsName(i) && s.Is(i+1, "(") && !s.isPure(s.Value(i)) || s.IsAny(i, "OVER", "APPLY", "REPLACE") {
+				return false
+			}
 		}
 	}
-	return s.r.source.Select.With == 0 && !slices.ContainsFunc(s.Calls, func(call finder.Use) bool { return s.Is(call.Token, "arrayJoin") })
+	return true
 }
 
 // limit returns the rows that LIMIT and OFFSET take together, or 0 for any other form of them.

@@ -1,7 +1,7 @@
 package rewrite
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,7 +13,7 @@ import (
 type scope struct {
 	*finder.Select
 	references []*reference
-	// mentions are all the names that it spells. They are collected on first use.
+	// mentions are all the names that can be its columns. They are collected on first use.
 	mentions map[string]bool
 }
 
@@ -22,25 +22,52 @@ type scope struct {
 var partColumns = strings.Fields(`_part _part_index _part_uuid _part_offset _part_starting_offset _part_granule_offset _part_data_version
 	_partition_id _partition_value _disk_name _block_number _block_offset _row_exists`)
 
-var otherVirtualColumns = strings.Fields("_table _database _sample_factor _shard_num")
+// nameColumns are the virtual columns that a view has too.
+var nameColumns = []string{"_table", "_database"}
+
+var otherVirtualColumns = append([]string{"_sample_factor", "_shard_num"}, nameColumns...)
 
 func isPartColumn(name string) bool { return slices.Contains(partColumns, name) }
 
-// anyColumn is mentioned by COLUMNS, which matches columns that * leaves out,
+// anyColumn is mentioned by a matcher, which matches columns that * leaves out,
 // except for the old analyzer.
 const anyColumn = "COLUMNS("
 
+// mentionsOf returns the names in a span. One that is qualified is also there with a dot before it.
 func (d *document) mentionsOf(span finder.Span) map[string]bool {
 	mentions := map[string]bool{}
 	for i := span.First; i < span.End; i++ {
 		switch {
-		case d.Is(i, "COLUMNS") && d.Is(i+1, "("):
+		case d.IsMatcher(i):
 			mentions[anyColumn] = true
+		case d.Is(i-1, ".") && d.IsName(i):
+			mentions[d.Value(i)], mentions["."+d.Value(i)] = true, true
 		case d.IsNameParam(i):
 			mentions[d.name(i)] = true
 		case d.IsName(i):
 			mentions[d.Value(i)] = true
 		}
+	}
+	return mentions
+}
+
+// addOuterMentions adds the names of an expression, without those of its subqueries.
+func (d *document) addOuterMentions(to map[string]bool, span finder.Span) {
+	for i := span.First; i < span.End; i++ {
+		if d.IsSubquery(i) {
+			i = d.After(i) - 1
+		}
+		maps.Copy(to, d.mentionsOf(token(i)))
+	}
+}
+
+// mentionsIn returns the names that a SELECT spells, and those that an outer
+// WITH or a SQL function can bring into it.
+func (d *document) mentionsIn(s *finder.Select) map[string]bool {
+	mentions := d.mentionsOf(s.Span)
+	maps.Copy(mentions, d.called)
+	for _, expression := range d.definitions(s) {
+		d.addOuterMentions(mentions, expression)
 	}
 	return mentions
 }
@@ -59,11 +86,11 @@ func (d *document) inStar(r *reference, column Column) bool {
 
 // extras returns the columns outside * that a subquery would have to return.
 func (d *document) extras(scope *scope, r *reference) []string {
-	if r.source.In || r.table.Engine == "View" {
+	if r.source.In {
 		return nil
 	}
 	if scope.mentions == nil {
-		scope.mentions = d.mentionsOf(scope.Span)
+		scope.mentions = d.mentionsIn(scope.Select)
 	}
 	filter := sqltext.Scan(d.tableFilter(r))
 	mentioned := func(name string) bool {
@@ -81,23 +108,25 @@ func (d *document) extras(scope *scope, r *reference) []string {
 			extras = append(extras, column.Name)
 		}
 	}
-	for _, name := range slices.Concat(partColumns, otherVirtualColumns) {
-		if _, aliased := scope.Aliases[name]; mentioned(name) && !r.table.has(name) && (!aliased || d.aliasesItself(scope.Select, name)) {
+	virtual := slices.Concat(partColumns, otherVirtualColumns)
+	if r.table.Engine == "View" {
+		if virtual = nameColumns; r.source.Kind == finder.Function {
+			virtual = nil // its columns are not known, and could be these
+		}
+	}
+	for _, name := range virtual {
+		if mentioned(name) && !r.table.has(name) && !d.isOnlyAlias(scope, name) {
 			extras = append(extras, name)
 		}
 	}
 	return extras
 }
 
-// aliasesItself reports whether an alias's own expression spells the same name.
-func (d *document) aliasesItself(s *finder.Select, name string) bool {
-	alias := s.Aliases[name]
-	for _, item := range d.Split(s.List, ",") {
-		if item.Has(alias) {
-			return d.mentionsOf(finder.Span{First: item.First, End: alias})[name]
-		}
-	}
-	return false
+// isOnlyAlias reports whether a name is an alias, and nowhere the column that it hides.
+func (d *document) isOnlyAlias(scope *scope, name string) bool {
+	_, aliased := scope.Aliases[name]
+	expression, _ := d.aliasedExpression(scope.Select, name)
+	return aliased && !scope.mentions["."+name] && !d.mentionsOf(expression)[name]
 }
 
 // returnedColumns lists a subquery's columns in the order of the server's *.
@@ -146,90 +175,48 @@ func (d *document) checkExtras(scope *scope, r *reference) *Refusal {
 		return nil
 	}
 	for _, other := range scope.references {
-		clashes := func(name string) bool {
-			column, has := other.table.column(name)
-			return has && d.inStar(other, column)
-		}
-		if other != r && (other.table == nil || len(other.table.Columns) == 0 || slices.ContainsFunc(r.extras, clashes)) {
+		if other != r && slices.ContainsFunc(r.extras, func(name string) bool { return d.mayReturn(other, name) }) {
 			return refusal
 		}
 	}
 	return nil
 }
 
-// hideExtras keeps the extra columns out of every *.
+// mayReturn reports whether * may give a column of this name from a source.
+func (d *document) mayReturn(r *reference, name string) bool {
+	if r.table != nil && len(r.table.Columns) > 0 {
+		column, has := r.table.column(name)
+		return has && d.inStar(r, column)
+	}
+	span := r.source.Span
+	mentions := d.mentionsOf(span)
+	return r.source.Kind != finder.Subquery || mentions[name] || mentions[anyColumn] ||
+		slices.ContainsFunc(d.Selects, func(s *finder.Select) bool { return span.Has(s.Span.First) && (len(s.Stars) > 0 || s.Implicit) })
+}
+
+// hideExtras keeps the extra columns out of every *, and the virtual ones out of every pattern.
 func (d *document) hideExtras(scope *scope) {
 	for _, star := range scope.Stars {
-		var hidden []fragment
-		for _, r := range scope.references {
-			qualifier := d.Value(star - 2)
-			if r.wrapped() && (!d.Is(star-1, ".") || qualifier == d.visibleName(r.source) || qualifier == r.table.Name.Table) {
-				for _, name := range r.extras {
-					hidden = append(hidden, quoted(name))
-				}
+		qualifier := d.Value(star - 2)
+		d.except(scope, star, func(r *reference, _ string) bool {
+			return !d.Is(star-1, ".") || qualifier == d.visibleName(r.source) || qualifier == r.table.Name.Table
+		})
+	}
+	for _, matcher := range scope.Matchers {
+		d.except(scope, matcher, func(r *reference, name string) bool { return !r.table.has(name) || d.usesOldAnalyzer(scope.Select) })
+	}
+}
+
+func (d *document) except(scope *scope, last int, hides func(r *reference, name string) bool) {
+	var hidden []fragment
+	for _, r := range scope.references {
+		for _, name := range r.extras {
+			if r.wrapped() && hides(r, name) {
+				hidden = append(hidden, quoted(name))
 			}
 		}
-		if len(hidden) > 0 {
-			d.insert(after(star), compose(" EXCEPT (%s)", join(hidden, ", ")))
-		}
 	}
-}
-
-// visibleName is what qualifies a source's columns.
-func (d *document) visibleName(source *finder.Source) string {
-	switch {
-	case source.Alias != finder.None:
-		return d.name(source.Alias)
-	case source.Kind == finder.Table:
-		return d.name(source.Name)
+	if len(hidden) > 0 {
+		d.insert(after(last), compose(" EXCEPT (%s)", join(hidden, ", ")))
 	}
-	return ""
-}
-
-func (d *document) innerAlias(r *reference) string {
-	return cmp.Or(d.visibleName(r.source), r.table.Name.Table, d.rows)
-}
-
-// outerAlias names the subquery so that the result's columns keep their names.
-func (d *document) outerAlias(scope *scope, r *reference) string {
-	if r.source.Alias != finder.None || r.looped || r.table.Name == (Name{}) {
-		return d.visibleName(r.source)
-	}
-	if slices.ContainsFunc(scope.Sources, func(other *finder.Source) bool {
-		return other != r.source && d.visibleName(other) == r.table.Name.Table
-	}) {
-		return r.table.Name.String()
-	}
-	return r.table.Name.Table
-}
-
-// requalify rewrites database.table.column, and table.column where the table
-// has another alias. A subquery answers to its alias alone.
-func (d *document) requalify(scope *scope, r *reference) {
-	if r.source.Kind != finder.Table {
-		return
-	}
-	name, alias := r.table.Name, d.outerAlias(scope, r)
-	bare := alias != name.Table && !r.table.has(name.Table)
-	var visit func(s *finder.Select, bare bool)
-	visit = func(s *finder.Select, bare bool) {
-		for _, other := range s.Sources {
-			if s != scope.Select && other.Kind == finder.Table && d.sourceName(other) == name {
-				return
-			}
-			bare = bare && (other == r.source || d.visibleName(other) != name.Table)
-		}
-		for _, first := range s.Paths {
-			second := d.After(first) + 1
-			if d.name(first) == name.Database && d.Is(d.After(second), ".") && d.name(second) == name.Table {
-				d.replace(finder.Span{First: first, End: d.After(second)}, quoted(alias))
-			} else if bare && d.name(first) == name.Table {
-				d.replace(finder.Span{First: first, End: second - 1}, quoted(alias))
-			}
-		}
-		for _, child := range s.Children {
-			visit(child, bare)
-		}
-	}
-	visit(scope.Select, bare)
 }

@@ -34,7 +34,7 @@ func parseTableFilters(value string) []tableFilter {
 // filterFor returns the first filter for a table or its alias, as the server does.
 func (d *document) filterFor(s *finder.Select, name Name, alias string) string {
 	for _, filter := range parseTableFilters(d.effective(s, tableFilters)) {
-		if filter.table == alias && alias != "" || filter.table == name.String() || filter.table == name.Table && name.Database == d.Database {
+		if d.taken[filter.table] = true; filter.table == alias && alias != "" || filter.table == name.String() || filter.table == name.Table && name.Database == d.Database {
 			return filter.condition
 		}
 	}
@@ -61,7 +61,9 @@ func filteredBeneath() *Refusal {
 func (d *document) deferFilters(r *reference) *Refusal {
 	condition := d.tableFilter(r)
 	if condition != "" && !r.source.In {
-		r.filters = append(r.filters, compose("(%s)", d.filterDocument(condition, r.source.Select).whole()))
+		filter := d.filterDocument(condition, r.source.Select)
+		filter.requalifyFilter(r.table, d.innerAlias(r))
+		r.filters = append(r.filters, compose("(%s)", filter.whole()))
 	}
 	off := Override{tableFilters, "{}"}
 	for _, l := range r.leaves {
@@ -78,6 +80,21 @@ func (d *document) deferFilters(r *reference) *Refusal {
 		}
 	}
 	return nil
+}
+
+// requalifyFilter has a filter's database.table.column and table.column use the table's alias.
+func (d *document) requalifyFilter(table *Table, alias string) {
+	for i := 0; i < len(d.Tokens); i++ {
+		first := i
+		if d.IsSubquery(i) {
+			i = d.After(i) - 1
+		} else if d.Value(i) == table.Name.Database && d.Is(i+1, ".") && d.Is(i+3, ".") {
+			i += 2
+		}
+		if d.IsName(i) && d.Value(i) == table.Name.Table && d.Is(i+1, ".") && !d.Is(first-1, ".") && !table.has(d.Value(first)) {
+			d.replace(finder.Span{First: first, End: i + 1}, quoted(alias))
+		}
+	}
 }
 
 func (d *document) filterDocument(condition string, s *finder.Select) *document {

@@ -152,10 +152,6 @@ func (d *document) stretch(from, to mark) fragment {
 	return fragment{p}
 }
 
-func (d *document) verbatim(span finder.Span) fragment {
-	return d.stretch(before(span.First), after(span.End-1))
-}
-
 // edited is a span with the edits made in it so far.
 func (d *document) edited(span finder.Span) fragment {
 	return d.between(before(span.First), after(span.End-1))

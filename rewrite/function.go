@@ -1,7 +1,6 @@
 package rewrite
 
 import (
-	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/finder"
@@ -30,7 +29,7 @@ func (d *document) identifyFunction(r *reference) {
 		d.declineFunction(name)
 	default:
 		if len(d.viewArguments(source)) > 0 || source.Database != finder.None {
-			d.identifyTable(r, d.sourceName(source))
+			d.identifyTable(r, d.viewName(source))
 		}
 		if r.table == nil || r.table.Engine != "View" {
 			*r, d.result.Volatile = reference{source: source}, true
@@ -38,6 +37,36 @@ func (d *document) identifyFunction(r *reference) {
 		}
 		r.from = compose("%s(%s)", r.from, d.argumentList(source))
 	}
+}
+
+// functionLeaves follows a table that was created AS a table function. It
+// reports false if the function reads no table.
+func (d *document) functionLeaves(table *Table, f front, via route) (leaves []*leaf, reads bool) {
+	unseen := func(why *Refusal) []*leaf {
+		rule := d.ruleOf(table.Name)
+		return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), why)}
+	}
+	call := table.function()
+	if call == "" {
+		return unseen(unseenTable()), true
+	}
+	body := d.nested("SELECT * FROM "+call, finder.Parse, nil)
+	if body.front = f.behind(table, d.ruleOf(table.Name)); len(body.Sources) == 0 {
+		return nil, true
+	}
+	r := body.identify(body.Sources[0])
+	switch {
+	case r.table == nil:
+		return nil, false
+	case r.looped:
+		obscure(r.leaves, &Refusal{Reason: "table_function", Cause: "it repeats another table without end", Remedy: "Call loop() in the statement"})
+		return r.leaves, true
+	case r.table.Engine == "":
+		return r.leaves, true
+	}
+	same := *r.table
+	same.Name, same.Hidden = table.Name, table.Hidden
+	return d.leaves(&same, f, via), true
 }
 
 func (d *document) argumentList(source *finder.Source) fragment {
@@ -56,7 +85,7 @@ func (d *document) declineFunction(name string) {
 // parameter or currentDatabase().
 func (d *document) constant(arg finder.Span, s *finder.Select) (string, bool) {
 	switch {
-	case d.IsAny(arg.First, "currentDatabase", "database", "current_database") && arg.End-arg.First == 3:
+	case d.IsAny(arg.First, "currentDatabase", "database", "current_database", "schema") && arg.End-arg.First == 3:
 		return d.Database, true
 	case arg.Empty() || d.After(arg.First) != arg.End || d.IsAny(arg.First, "(", "["):
 		return "", false
@@ -113,6 +142,9 @@ func (d *document) identifyRemote(r *reference, function string) {
 	case !ok:
 	case isServerDatabase(name.Database):
 		d.result.Volatile = true
+	case function == "clusterAllReplicas":
+		d.identifyMadeUp(r, &Table{Engine: "Distributed", Target: name})
+		obscure(r.leaves, &Refusal{Reason: "remote_table", Cause: "it is read once from every replica", Remedy: "Read it through a Distributed table or cluster(), or make it eventual"})
 	case function != "cluster":
 		d.result.Volatile = true
 		r.table, r.leaves = &Table{}, []*leaf{unseenLeaf(name, d.front.tighten(d.ruleOf(name)), onAnotherServer())}
@@ -164,66 +196,4 @@ func (d *document) tableArguments(r *reference, args []finder.Span) (name Name, 
 		name.Database = d.Database
 	}
 	return name, rest, ok
-}
-
-// rewriteCall makes a SQL function exact, by defining a lambda of the same
-// name in the SELECT that calls it. The result's columns keep their names.
-func (d *document) rewriteCall(call finder.Use) {
-	if d.err != nil || isPure(d.Value(call.Token)) || isCommon(d.Value(call.Token)) {
-		return
-	}
-	name := d.name(call.Token)
-	if hasPrefix(strings.ToLower(name), "dict", "joinget") {
-		d.result.Volatile = true
-	}
-	definition, err := d.Function(name)
-	if d.fail(err); definition == "" || d.isAlias(call.Select, name) {
-		return
-	}
-	first := len(d.result.Reads)
-	body := d.nested(lambdaOf(definition), finder.ParseExpression, call.Select)
-	body.caller = &finder.Source{Select: call.Select, Span: token(call.Token)}
-	body.host = d.hostOf(call)
-	if body.rewrite(); !body.changed() && !body.hosted {
-		return
-	}
-	if body.host == nil {
-		d.declineFrom(first, "function", "the SQL function "+sqltext.QuoteName(name)+" reads it, in a place where the function cannot be redefined", "Write the function's subquery in the statement")
-		return
-	}
-	d.survey.obstruct("it calls a SQL function that reads a table")
-	d.hosted = true
-	if d.result.original.Kind != sqltext.Select { // where the stored function would win
-		name += d.rows
-		d.replace(finder.Span{First: call.Token, End: d.After(call.Token)}, quoted(name))
-	}
-	body.host(name, compose("(%s) AS %s", body.whole(), quoted(name)))
-}
-
-// hostOf returns what adds a definition to the SELECT that a call runs in, or nil.
-func (d *document) hostOf(call finder.Use) func(name string, definition fragment) {
-	switch {
-	case call.Select == nil:
-		return d.host
-	case call.Select.Implicit, d.mayUseOldAnalyzer():
-		return nil
-	}
-	return func(name string, definition fragment) { d.bind(call.Select, name, definition) }
-}
-
-// lambdaOf returns what follows AS in CREATE FUNCTION.
-func lambdaOf(definition string) string {
-	text := sqltext.Scan(definition)
-	for i := range text.Tokens {
-		if text.Is(i, "AS") {
-			return definition[text.At(i+1).Start:]
-		}
-	}
-	return definition
-}
-
-// isParameter reports whether the document is a lambda with such a parameter.
-func (d *document) isParameter(name string) bool {
-	arrow := slices.IndexFunc(d.Tokens, func(t sqltext.Token) bool { return d.caller == nil || d.Source(t) == "->" })
-	return arrow > 0 && d.mentionsOf(finder.Span{End: arrow})[name]
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/finder"
 	"chproxy-dedup/internal/sqltext"
 	"chproxy-dedup/policy"
 )
@@ -98,8 +99,26 @@ func (d *document) checkLog(r *reference, l *leaf, log *versionLog) *Refusal {
 	if refusal := r.needs(l, needed...); refusal != nil {
 		return refusal
 	}
+	if r.table.Name != (Name{}) && slices.ContainsFunc(needed, func(name string) bool { return !r.table.preserves(l.table, name) }) {
+		return &Refusal{Reason: "column", Cause: "it gives the key or the version another type than the table beneath it does", Remedy: "Give those columns the same type in both"}
+	}
+	for _, name := range log.tombstones {
+		if refusal := r.checkTombstone(name); refusal != nil {
+			return refusal
+		}
+	}
+	if l.table.declaration().ownTokens && d.searchesText() {
+		return &Refusal{
+			Reason: "text_index",
+			Cause:  "its text index has its own tokenizer or preprocessor, which a search of the deduplicated rows would not use",
+			Remedy: "Store the table as a ReplacingMergeTree",
+		}
+	}
 	if !r.source.Sample.Empty() && !determines(log.key, l.table.SamplingKey) {
 		return &Refusal{Reason: "sample", Cause: "the sampling key does not follow from the key, so SAMPLE can miss a key's newest row", Remedy: "Remove SAMPLE, or sample by the key"}
+	}
+	if custom := d.effective(r.source.Select, "parallel_replicas_custom_key"); !determines(log.key, custom) {
+		return &Refusal{Reason: "setting", Cause: "parallel_replicas_custom_key would split the rows of a key", Remedy: "Make it follow from the key"}
 	}
 	if d.filtersBeneath(r, l) {
 		return filteredBeneath()
@@ -121,6 +140,14 @@ func (d *document) checkLog(r *reference, l *leaf, log *versionLog) *Refusal {
 		return &Refusal{Reason: "column", Cause: "the order of its rows decides which is current, and this user cannot read it", Remedy: "Grant SELECT on the whole table"}
 	}
 	return nil
+}
+
+var searchFunctions = setOf("hasToken hasTokenOrNull hasAnyToken hasAnyTokens hasAllToken hasAllTokens hasPhrase matchPhrase")
+
+// searchesText reports whether this document, or one that leads to it, searches for tokens.
+func (d *document) searchesText() bool {
+	return slices.ContainsFunc(d.Calls, func(call finder.Use) bool { return searchFunctions.has(d.Value(call.Token)) }) ||
+		d.parent != nil && d.parent.searchesText()
 }
 
 // argMaxObstacle says why argMax could change a type, tear a row or lose one.
@@ -150,8 +177,11 @@ func (d *document) keyOf(log *versionLog) []fragment {
 	return key
 }
 
+// positionColumns add up to a row's place among all stored rows.
+var positionColumns = []string{"_part_starting_offset", "_part_offset"}
+
 func (d *document) position() fragment {
-	return raw(d.rows + "._part_starting_offset + " + d.rows + "._part_offset")
+	return raw(d.rows + "." + positionColumns[0] + " + " + d.rows + "." + positionColumns[1])
 }
 
 // limitBy keeps the first row of each key, in the order of falling versions.
@@ -223,7 +253,7 @@ func (d *document) rank(r *reference, log *versionLog) fragment {
 	switch {
 	case isNullable(column.Type):
 		return compose("(isNotNull(%s), assumeNotNull(%s), %s)", version, version, d.position())
-	case slices.Contains([]string{"UInt8", "UInt16", "UInt32", "UInt64"}, column.Type):
+	case slices.Contains(unsigned, column.Type):
 		return compose("bitShiftLeft(toUInt128(%s), 64) + (%s)", version, d.position())
 	}
 	return compose("(%s, %s)", version, d.position())

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ type method struct {
 	log *versionLog
 	// keep is the condition that FINAL's rows must pass.
 	keep fragment
+	// values are the columns that FINAL must not be asked for on their own.
+	values map[string]fragment
 	// pins are settings for the subquery that reads the table.
 	pins []Override
 	// barrier keeps every outer filter from running before FINAL.
@@ -64,13 +67,6 @@ func (d *document) choose(r *reference, l *leaf) *Refusal {
 	return d.useFinal(r, l, log)
 }
 
-// scattered reports whether the rows of one key may lie on several shards.
-func scattered(l *leaf) bool {
-	return slices.ContainsFunc(l.route.shardingKeys, func(shardingKey string) bool {
-		return shardingKey == "" || !Determines(l.table.SortingKey, shardingKey)
-	})
-}
-
 // gather deduplicates rows that FINAL would see apart.
 func (d *document) gather(r *reference, l *leaf, log *versionLog) *Refusal {
 	refusal := &Refusal{
@@ -101,7 +97,7 @@ func (d *document) useFinal(r *reference, l *leaf, log *versionLog) *Refusal {
 	if m.keep, refusal = d.leftovers(r, l); refusal != nil {
 		return refusal
 	}
-	m.barrier = slices.ContainsFunc(r.extras, isPartColumn)
+	m.values, m.barrier = d.summedMaps(l.table), slices.ContainsFunc(r.extras, isPartColumn)
 	for _, hazard := range d.hazards(r, l) {
 		switch {
 		case d.maySet(hazard):
@@ -128,7 +124,10 @@ func (d *document) hazards(r *reference, l *leaf) []Override {
 		hazards = append(hazards, acrossPartitions, latePruning)
 	}
 	hazards = slices.DeleteFunc(hazards, func(safe Override) bool { return !d.mayLack(safe) })
-	if d.mayLack(exactSkipIndexes) && d.mayLack(noSkipIndexes) && l.table.declaration().skipIndexes {
+	if prunesByMutable(key, parseKey(l.table.PartitionKey)) && (d.mayLack(noPruning) || d.Setting(noPruning.Name).Unknown) {
+		hazards = append(hazards, noPruning)
+	}
+	if d.mayLack(exactSkipIndexes) && d.mayLack(noSkipIndexes) && l.table.mayHaveSkipIndexes() {
 		if d.maySet(exactSkipIndexes) {
 			hazards = append(hazards, exactSkipIndexes)
 		} else {
@@ -143,6 +142,13 @@ func (d *document) hazards(r *reference, l *leaf) []Override {
 	return hazards
 }
 
+// prunesByMutable is true of PARTITION BY toDate(at) with ORDER BY (id, toDate(at)).
+// No key leaves its partition, so the server skips parts before FINAL. But it
+// does so by their range of `at`, and may skip the one with a key's newest row.
+func prunesByMutable(key, partition []term) bool {
+	return slices.ContainsFunc(partition, func(t term) bool { return hasTerm(key, t) && !hasColumns(key, t.columns) })
+}
+
 // leftovers returns the condition that removes what FINAL leaves and a merge would not.
 func (d *document) leftovers(r *reference, l *leaf) (fragment, *Refusal) {
 	switch table := l.table; {
@@ -152,52 +158,9 @@ func (d *document) leftovers(r *reference, l *leaf) (fragment, *Refusal) {
 	case table.family() == summing:
 		return d.nonZero(r, l)
 	case table.family() == replacing && l.rule.Deleted != "" && l.rule.Deleted != table.engineColumn(1):
-		return d.alive(r, l.rule.Deleted, d.column(l.rule.Deleted)), r.needs(l, l.rule.Deleted)
+		return d.alive(r, l.rule.Deleted, d.column(l.rule.Deleted)), cmp.Or(r.needs(l, l.rule.Deleted), r.checkTombstone(l.rule.Deleted))
 	}
 	return nil, nil
-}
-
-// nonZero has FINAL read every summed column, since it drops a row when those
-// that it reads are zero. Plain numbers are tested as well. For other types
-// only the server knows what zero is, so the condition just reads them.
-func (d *document) nonZero(r *reference, l *leaf) (fragment, *Refusal) {
-	var tests, all []fragment
-	for _, column := range summedColumns(l.table) {
-		if refusal := r.needs(l, column.Name); refusal != nil {
-			return nil, refusal
-		}
-		all = append(all, d.column(column.Name))
-		if hasPrefix(column.Type, "Int", "UInt", "Float", "Decimal") {
-			tests = append(tests, compose("%s != 0", d.column(column.Name)))
-		}
-	}
-	switch {
-	case len(all) == 0:
-		return nil, nil
-	case len(tests) == len(all):
-		return compose("(%s)", join(tests, " OR ")), nil
-	}
-	return compose("byteSize(%s) >= 0", join(all, ", ")), nil
-}
-
-// summedColumns errs towards too many, but never for a plain number.
-func summedColumns(table *Table) []Column {
-	keys := columnsOf(slices.Concat(parseKey(table.SortingKey), parseKey(table.PartitionKey)))
-	var listed []string
-	if len(table.EngineArgs) == 1 {
-		listed = columnsOf(parseKey(table.EngineArgs[0]))
-	}
-	return slices.DeleteFunc(slices.Clone(table.declaration().columns), func(c Column) bool {
-		nested, _, dotted := strings.Cut(c.Name, ".")
-		switch {
-		case c.Kind == "ALIAS", c.Kind == "EPHEMERAL", slices.Contains(keys, c.Name):
-			return true
-		case dotted && strings.HasSuffix(nested, "Map"):
-			return false
-		}
-		return listed != nil && !slices.Contains(listed, c.Name) ||
-			hasPrefix(innerType(c.Type), "String", "FixedString", "Date", "Enum", "UUID", "IPv", "Array", "Map", "JSON")
-	})
 }
 
 func hasPrefix(text string, prefixes ...string) bool {
@@ -220,10 +183,21 @@ func (d *document) column(name string) fragment {
 
 // alive is true unless a tombstone column's value is non-zero.
 func (d *document) alive(r *reference, name string, value fragment) fragment {
-	if column, _ := r.table.column(name); isNullable(column.Type) {
+	column, _ := r.table.column(name)
+	if kind := innerType(column.Type); hasPrefix(kind, "Date") && !hasPrefix(kind, "DateTime") {
+		value = compose("toInt32(%s)", value)
+	}
+	if isNullable(column.Type) {
 		return compose("ifNull(%s = 0, 1)", value)
 	}
 	return compose("%s = 0", value)
+}
+
+func (r *reference) checkTombstone(name string) *Refusal {
+	if column, _ := r.table.column(name); hasPrefix(innerType(column.Type), "String", "FixedString", "UUID", "Array", "Map", "Tuple") {
+		return &Refusal{Reason: "column", Cause: "the type of the rule's `deleted` column has no zero", Remedy: "Name a number, Bool, Enum or time, such as an ALIAS column that tests this one"}
+	}
+	return nil
 }
 
 // access is what the server lets the caller do with a table.
@@ -240,7 +214,7 @@ func (a access) filtersOnly(key []term) bool {
 
 // access asks about the table that the statement names, and the one beneath it.
 func (d *document) access(r *reference, l *leaf) (access, error) {
-	found := access{positions: strings.HasSuffix(l.table.Engine, "MergeTree") && !l.route.buffered}
+	found := access{positions: strings.HasSuffix(l.table.Engine, "MergeTree") && !l.route.buffered && !slices.ContainsFunc(positionColumns, r.table.has)}
 	names := []Name{r.table.Name}
 	if l.table != r.table && !l.table.Hidden {
 		names = append(names, l.table.Name)
@@ -252,7 +226,7 @@ func (d *document) access(r *reference, l *leaf) (access, error) {
 		var described Description
 		var err error
 		if found.positions {
-			described, err = d.Describe("SELECT _part_starting_offset, _part_offset FROM " + name.sql())
+			described, err = d.Describe("SELECT " + strings.Join(positionColumns, ", ") + " FROM " + name.sql())
 			found.positions = err == nil
 		}
 		if !found.positions {

@@ -8,13 +8,19 @@ import (
 	"chproxy-dedup/internal/sqltext"
 )
 
-func setOf(words string) map[string]bool {
-	set := map[string]bool{}
-	for word := range strings.FieldsSeq(strings.ToLower(words)) {
-		set[word] = true
+// words maps each word in lower case to its usual spelling.
+type words map[string]string
+
+func setOf(list string) words {
+	set := words{}
+	for word := range strings.FieldsSeq(list) {
+		set[strings.ToLower(word)] = word
 	}
 	return set
 }
+
+func (w words) has(word string) bool    { return w[strings.ToLower(word)] != "" }
+func (w words) spells(word string) bool { return w[strings.ToLower(word)] == word }
 
 // A condition is tried on superseded rows too, so it may use only functions
 // that give one answer for one input, and that no value makes fail.
@@ -29,16 +35,23 @@ var (
 	operatorWords = setOf("AND OR NOT IN IS NULL TRUE FALSE LIKE ILIKE BETWEEN INTERVAL SECOND MINUTE HOUR DAY WEEK MONTH YEAR")
 	// commonFunctions are built in as well, which saves asking.
 	commonFunctions = setOf(`count sum avg min max any argMax argMin uniq uniqExact countIf sumIf groupArray cast now today
-		toStartOfInterval version timezone displayName revision currentDatabase currentUser view numbers`)
+		toStartOfInterval version timezone displayName revision currentDatabase currentUser`)
 )
 
-func isPure(function string) bool {
-	name := strings.ToLower(function)
-	return pureFunctions[name] || conversions[name]
+// sqlFunction returns the definition of a SQL function, or "". One can differ
+// from a built-in function by letter case alone.
+func (w *rewriter) sqlFunction(name string) string {
+	if w.err != nil || pureFunctions.spells(name) || conversions.spells(name) || commonFunctions.spells(name) {
+		return ""
+	}
+	definition, err := w.Function(name)
+	w.fail(err)
+	return definition
 }
 
-func isCommon(function string) bool   { return commonFunctions[strings.ToLower(function)] }
-func isOperatorWord(word string) bool { return operatorWords[strings.ToLower(word)] }
+func (w *rewriter) isPure(function string) bool {
+	return (pureFunctions.has(function) || conversions.has(function)) && w.sqlFunction(function) == ""
+}
 
 // predicate is an expression over one table's row, written for an added subquery.
 type predicate struct {
@@ -51,7 +64,7 @@ func (d *document) conjuncts(span finder.Span) []finder.Span {
 	if span.Empty() {
 		return nil
 	}
-	if d.Is(span.First, "(") && d.After(span.First) == span.End && len(d.Split(d.Inside(span.First), ",")) == 1 && !d.IsAny(span.First+1, "SELECT", "WITH", "FROM") {
+	if d.Is(span.First, "(") && d.After(span.First) == span.End && len(d.Split(d.Inside(span.First), ",")) == 1 && !d.IsSubquery(span.First) {
 		return d.conjuncts(d.Inside(span.First))
 	}
 	var parts []finder.Span
@@ -87,16 +100,17 @@ func (d *document) predicate(r *reference, span finder.Span) (predicate, bool) {
 			if !d.isPureSymbol(i) {
 				return p, false
 			}
-		case d.At(i).Kind == sqltext.Word && isOperatorWord(d.Value(i)) && !r.table.has(d.Value(i)):
+		case d.IsAny(i, "NULL", "TRUE", "FALSE"):
+		case d.At(i).Kind == sqltext.Word && operatorWords.has(d.Value(i)) && !r.table.has(d.Value(i)):
 			// A pattern that is no constant can be invalid.
 			if d.IsAny(i, "LIKE", "ILIKE") && d.At(i+1).Kind != sqltext.String && !d.IsParam(i+1) || d.Is(i, "IN") && d.IsName(i+1) {
 				return p, false
 			}
 		case d.Is(i+1, "("):
-			if !isPure(d.Value(i)) || d.isAlias(r.source.Select, d.Value(i)) {
+			if !d.isPure(d.Value(i)) || d.isAlias(r.source.Select, d.Value(i)) {
 				return p, false
 			}
-			converts = converts || conversions[strings.ToLower(d.Value(i))]
+			converts = converts || conversions.has(d.Value(i))
 		default:
 			name, last, ok := d.columnAt(r, i)
 			if !ok {

@@ -49,11 +49,12 @@ func (d *document) prewhereOwner(scope *scope) *reference {
 	if d.usesAlias(scope.Select, scope.Prewhere) {
 		return nil
 	}
+	parameters := d.lambdaParameters(scope.Prewhere)
 	for i := scope.Prewhere.First; i < scope.Prewhere.End; i++ {
-		if d.IsAny(i+1, "SELECT", "WITH", "FROM") {
+		if d.IsSubquery(i) {
 			i = d.After(i) - 1
 		}
-		if !d.IsName(i) || d.Is(i+1, "(") {
+		if !d.IsName(i) || d.Is(i+1, "(") || parameters[d.Value(i)] {
 			continue
 		}
 		name, qualifies := d.Value(i), d.Is(i+1, ".")
@@ -71,35 +72,14 @@ func (d *document) prewhereOwner(scope *scope) *reference {
 	return nil
 }
 
-// usesAlias reports whether a span spells an alias that is more than its column's own name.
-func (d *document) usesAlias(s *finder.Select, span finder.Span) bool {
+func (d *document) lambdaParameters(span finder.Span) map[string]bool {
+	parameters := map[string]bool{}
 	for i := span.First; i < span.End; i++ {
-		if d.IsNameParam(i) || d.IsName(i) && !d.Is(i-1, ".") && d.isAlias(s, d.Value(i)) {
-			return true
+		if next := d.After(i); d.Is(next, "->") {
+			d.addOuterMentions(parameters, finder.Span{First: i, End: next})
 		}
 	}
-	return false
-}
-
-// isAlias is false for `status AS status` and `orders.status AS status`.
-func (d *document) isAlias(s *finder.Select, name string) bool {
-	for ; s != nil; s = s.Parent {
-		alias, found := s.Aliases[name]
-		if !found {
-			continue
-		}
-		first := alias - 2
-		if len(s.Sources) != 1 || !d.Is(alias-1, "AS") || !d.IsName(first) || d.Value(first) != name {
-			return true
-		}
-		for d.Is(first-1, ".") && slices.Contains([]string{d.visibleName(s.Sources[0]), d.sourceName(s.Sources[0]).Database}, d.Value(first-2)) {
-			first -= 2
-		}
-		if !s.List.Has(first) || first != s.List.First && !d.Is(first-1, ",") {
-			return true
-		}
-	}
-	return false
+	return parameters
 }
 
 // commutes reports whether filtering the owner before the joins is the same as
@@ -133,13 +113,22 @@ func (d *document) movePrewhere(scope *scope, to placement) {
 	switch {
 	case to.into != nil && to.into.active():
 		to.into.filters = append(to.into.filters, compose("(%s)", d.edited(scope.Prewhere)))
-		d.replace(finder.Span{First: keyword, End: scope.Prewhere.End}, nil)
+		if !scope.Where.Empty() && d.usesOldAnalyzer(scope.Select) { // which repeats it in WHERE
+			d.mergePrewhere(scope)
+		} else {
+			d.replace(finder.Span{First: keyword, End: scope.Prewhere.End}, nil)
+		}
 	case !to.toWhere || !slices.ContainsFunc(scope.references, (*reference).active):
 		return
 	case scope.Where.Empty():
 		d.replace(token(keyword), raw("WHERE"))
 	default:
-		d.replace(finder.Span{First: keyword, End: scope.Where.End}, compose("WHERE (%s) AND (%s)", d.edited(scope.Prewhere), d.edited(scope.Where)))
+		d.mergePrewhere(scope)
 	}
 	d.survey.obstruct("it has a PREWHERE")
+}
+
+func (d *document) mergePrewhere(scope *scope) {
+	both := compose("WHERE (%s) AND (%s)", d.edited(scope.Prewhere), d.edited(scope.Where))
+	d.replace(finder.Span{First: scope.Prewhere.First - 1, End: scope.Where.End}, both)
 }

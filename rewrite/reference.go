@@ -24,6 +24,8 @@ type reference struct {
 	// beneath is where the reads of the view's tables begin and end in the result.
 	beneath [2]int
 
+	// alias is that of a subquery in the source's place, or empty.
+	alias string
 	// extras are the columns that the statement may use and * leaves out.
 	extras []string
 	// filters are conditions that must wait until the rows are deduplicated.
@@ -41,7 +43,9 @@ func (r *reference) active() bool {
 // uniform reports whether FINAL on the name does right by every leaf.
 func (r *reference) uniform() bool {
 	return !slices.ContainsFunc(r.leaves, func(l *leaf) bool {
-		return l.log != nil || l.keep != nil || l.strategy == "" && l.table.Collapses() && !r.source.Final
+		// A Merge table keeps FINAL from a child that lacks it, but not from a shard's table.
+		spared := l.strategy == "" && !r.source.Final && (l.table.Collapses() || l.route.distributed)
+		return l.log != nil || l.keep != nil || spared
 	})
 }
 
@@ -104,7 +108,7 @@ func (d *document) rewriteSelect(s *finder.Select) {
 	d.hideExtras(scope)
 	d.movePrewhere(scope, placement)
 	for _, r := range scope.references {
-		d.splice(scope, r)
+		d.splice(r)
 	}
 }
 
@@ -152,13 +156,15 @@ func (d *document) isCTE(source *finder.Source, name string) (bound, certain boo
 	binding := source.Binding(name)
 	switch {
 	case binding == finder.Unbound:
-		return false, d.caller == nil || d.caller.Binding(name) == finder.Unbound
+		return false, (d.caller == nil || d.caller.Binding(name) == finder.Unbound) && !d.Rebinds(source, name) && !d.namesSibling(source, name)
 	case binding == finder.Outside:
 		return false, !d.mayUseOldAnalyzer()
+	case binding == finder.Circular && !d.mayUseOldAnalyzer() && d.OnlyWithin(source, name):
+		return false, true
 	case binding == finder.Circular, binding == finder.Forward && d.mayUseOldAnalyzer():
 		return true, false
 	}
-	return true, binding == finder.Bound || !d.mayLack(Override{"enable_global_with_statement", "1"})
+	return true, binding == finder.Bound || !d.mayLack(globalWith)
 }
 
 func (d *document) identifyTable(r *reference, name Name) {
@@ -209,7 +215,9 @@ func (d *document) checkSubquery(scope *scope, r *reference) {
 	if !r.wrapped() {
 		return
 	}
+	r.alias = d.outerAlias(scope, r)
 	r.refuse(d.checkExtras(scope, r))
+	r.refuse(d.checkSelfJoin(scope, r))
 	r.refuse(d.deferFilters(r))
 	if r.looped && d.mayHave(resultFilter) {
 		r.refuse(&Refusal{Reason: "setting", Cause: resultFilter + " would reach into loop()", Remedy: "Write the filter in WHERE"})
@@ -221,32 +229,7 @@ func (d *document) checkSubquery(scope *scope, r *reference) {
 			Remedy: "Read them one by one, with UNION ALL",
 		})
 	}
-	distributed := slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.route.distributed })
-	if distributed && !r.source.In && r == scope.references[0] && d.readsOnShards(scope.Select, r.source) {
-		r.refuse(&Refusal{
-			Reason: "shard_join",
-			Cause:  "it has to be deduplicated on this server, so a JOIN or IN would no longer see each shard's own tables",
-			Remedy: "Use GLOBAL JOIN or GLOBAL IN",
-		})
-	}
-}
-
-// readsOnShards reports whether a SELECT from a Distributed table has each
-// shard read a table of its own as well.
-func (d *document) readsOnShards(s *finder.Select, except *finder.Source) bool {
-	for _, source := range s.Sources {
-		if source == except || source.Kind != finder.Table || !source.Join.Empty() && d.Is(source.Join.First, "GLOBAL") {
-			continue
-		}
-		name := d.sourceName(source)
-		if isServerDatabase(name.Database) || source.Database == finder.None && source.Binding(name.Table) != finder.Unbound {
-			continue
-		}
-		if table := d.lookup(name); table != nil && table.Engine != "Distributed" && table.Engine != "Dictionary" {
-			return true
-		}
-	}
-	return slices.ContainsFunc(s.Children, func(child *finder.Select) bool { return !child.Global && d.readsOnShards(child, nil) })
+	r.refuse(d.checkShards(scope, r))
 }
 
 // settle reports what became of a reference, and ends the rewrite if it was refused.

@@ -80,7 +80,11 @@ func (w *rewriter) lookup(name Name) *Table {
 		return nil
 	}
 	table, err := w.Table(name)
-	w.fail(err)
+	if w.fail(err); table != nil {
+		for _, column := range table.Columns {
+			w.taken[column.Name] = true
+		}
+	}
 	return table
 }
 
@@ -103,6 +107,10 @@ func (d *document) leaves(table *Table, f front, via route) []*leaf {
 		return d.children(table, f.behind(table, rule), via)
 	case "MaterializedView", "Alias", "Buffer", "Distributed":
 		return d.target(table, rule, f.behind(table, rule), via)
+	case "Proxy", "StorageProxy":
+		if leaves, reads := d.functionLeaves(table, f, via); reads {
+			return leaves
+		}
 	case "Remote", "RemoteSecure":
 		return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), onAnotherServer())}
 	}
@@ -180,6 +188,15 @@ func (d *document) children(merge *Table, f front, via route) []*leaf {
 
 func unseenLeaf(shown Name, rule policy.Read, why *Refusal) *leaf {
 	return &leaf{table: &Table{}, shown: shown, rule: rule, unseen: why}
+}
+
+// obscure puts out of reach those leaves that may need deduplication.
+func obscure(leaves []*leaf, why *Refusal) {
+	for _, l := range leaves {
+		if l.table.Collapses() || len(l.rule.Key) > 0 || l.table.Engine == "View" {
+			l.table, l.unseen = &Table{}, why
+		}
+	}
 }
 
 func unseenTable() *Refusal {

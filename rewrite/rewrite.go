@@ -27,32 +27,46 @@ type rewriter struct {
 	forced map[string]string
 	// rows is the alias under which added subqueries read.
 	rows string
+	// taken are the names of the columns and the filtered tables met so far.
+	taken map[string]bool
 }
 
 // Exact rewrites a statement so that it reads only current rows, from every
 // table whose rule is not eventual.
 func Exact(request Request) (*Result, error) {
 	text := sqltext.Scan(request.SQL)
-	result := &Result{SQL: request.SQL, original: text, decisive: map[int]bool{}, output: fragment{{from: outset, to: before(len(text.Tokens))}}}
 	if text.Depth > finder.MaxDepth {
 		return nil, &Refusal{Reason: "nesting_limit", Cause: "the statement is nested too deeply to be read", Remedy: "Flatten it"}
 	}
-	if !text.Reads || text.Kind == sqltext.Mutation {
-		return result, nil
+	// A column or a filter would capture the alias of the added subqueries, and only the rewrite meets them.
+	for rows := unusedName(text, "_t"); ; rows += "_" {
+		w := &rewriter{Request: request.withDefaults(), forced: map[string]string{}, taken: map[string]bool{}, rows: rows}
+		w.rewriteStatement(text)
+		if w.err != nil {
+			return nil, w.err
+		}
+		if !w.taken[rows] {
+			return w.result, nil
+		}
 	}
-	w := &rewriter{Request: request.withDefaults(), result: result, forced: map[string]string{}, rows: unusedName(text, "_t")}
+}
+
+func (w *rewriter) rewriteStatement(text *sqltext.Text) {
+	end := before(len(text.Tokens))
+	w.result = &Result{SQL: text.SQL, original: text, decisive: map[int]bool{}, output: fragment{{from: outset, to: end}}}
+	if !text.Reads || text.Kind == sqltext.Mutation {
+		return
+	}
 	d := w.newDocument(finder.Parse(text), nil)
 	if d.checkLanguage() {
 		d.rewrite()
 		d.rewriteRequestFilters()
 		d.checkKind()
 	}
-	if w.err != nil {
-		return nil, w.err
+	if w.err == nil {
+		w.result.output = d.between(outset, end).compact()
+		w.result.SQL = w.result.output.render(text)
 	}
-	result.output = d.between(outset, before(len(text.Tokens))).compact()
-	result.SQL = result.output.render(text)
-	return result, nil
 }
 
 func unusedName(text *sqltext.Text, name string) string {
@@ -80,6 +94,8 @@ type document struct {
 	// shadowed are the tables whose names an added WITH has taken, except within view().
 	shadowed map[Name]bool
 	bound    map[binding]bool
+	// called are the names in the bodies of the SQL functions that it calls, which can be its columns.
+	called map[string]bool
 	// arguments are those of a parameterised view.
 	arguments map[string]argument
 	// host takes the definitions that a function's body needs, and hosted says
@@ -107,7 +123,7 @@ func (w *rewriter) newDocument(parsed *finder.Statement, parent *document) *docu
 	d := &document{
 		rewriter: w, Statement: parsed, parent: parent,
 		edits: map[mark][]edit{}, settings: map[string][]sqltext.Setting{}, unsafe: map[Override]bool{},
-		shadowed: map[Name]bool{}, bound: map[binding]bool{},
+		shadowed: map[Name]bool{}, bound: map[binding]bool{}, called: map[string]bool{},
 	}
 	for _, setting := range parsed.Settings() {
 		d.settings[setting.Name] = append(d.settings[setting.Name], setting)
@@ -194,6 +210,8 @@ func (d *document) checkLanguage() bool {
 func (d *document) checkKind() {
 	switch {
 	case !d.changed():
+	case d.Kind == sqltext.Definition:
+		d.undo("statement", "a temporary view would hide its tables from later reads", "Use WITH, a temporary table or a view that is not temporary")
 	case d.Kind == sqltext.Insert && !d.Insert.Select:
 		d.undo("statement", "a subquery among an INSERT's VALUES cannot be made exact", "Write it as INSERT … SELECT")
 	case d.Kind == sqltext.Other && (d.Is(0, "EXECUTE") || len(d.Split(finder.Span{End: len(d.Tokens)}, "PARALLEL")) > 1):

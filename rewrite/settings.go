@@ -16,6 +16,8 @@ var (
 	exactSkipIndexes = Override{"use_skip_indexes_if_final_exact_mode", "1"}
 	lateRowPolicy    = Override{"apply_row_policy_after_final", "1"}
 	noSkipIndexes    = Override{"use_skip_indexes_if_final", "0"}
+	noPruning        = Override{"use_partition_pruning", "0"}
+	globalWith       = Override{"enable_global_with_statement", "1"}
 	ownFinal         = Override{"analyzer_compatibility_apply_final_to_all_joined_tables", "0"}
 	sharedSnapshot   = Override{"enable_shared_storage_snapshot_in_query", "1"}
 	analyzer         = Override{"allow_experimental_analyzer", "1"}
@@ -35,8 +37,8 @@ var dated = []Override{latePruning, exactSkipIndexes, lateRowPolicy, ownFinal, s
 
 // defaults are ClickHouse 26.7's, for the settings read here whose default is not zero or empty.
 var defaults = map[string]string{
-	"dialect": "clickhouse", "enable_global_with_statement": "1", "join_default_strictness": "ALL", "enable_reads_from_query_cache": "1",
-	latePruning.Name: "1", exactSkipIndexes.Name: "1", lateRowPolicy.Name: "1", noSkipIndexes.Name: "1",
+	"dialect": "clickhouse", globalWith.Name: "1", "join_default_strictness": "ALL", "enable_reads_from_query_cache": "1",
+	latePruning.Name: "1", exactSkipIndexes.Name: "1", lateRowPolicy.Name: "1", noSkipIndexes.Name: "1", noPruning.Name: "1",
 	sharedSnapshot.Name: "1", analyzer.Name: "1", analyzerAlias.Name: "1", scopedWith.Name: "1",
 }
 

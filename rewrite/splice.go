@@ -16,9 +16,11 @@ type rowSource struct {
 	// columns are those that it returns, and listed says that * would not give them.
 	columns []string
 	listed  bool
-	from    fragment
-	where   []fragment
-	pins    []Override
+	// values replace some of the columns.
+	values map[string]fragment
+	from   fragment
+	where  []fragment
+	pins   []Override
 }
 
 func (s rowSource) projection(d *document) fragment {
@@ -27,13 +29,17 @@ func (s rowSource) projection(d *document) fragment {
 	}
 	var columns []fragment
 	for _, name := range s.columns {
-		columns = append(columns, d.column(name))
+		column := d.column(name)
+		if value, replaced := s.values[name]; replaced {
+			column = compose("%s AS %s", value, quoted(name))
+		}
+		columns = append(columns, column)
 	}
 	return join(columns, ", ")
 }
 
 // splice edits the text of a planned reference.
-func (d *document) splice(scope *scope, r *reference) {
+func (d *document) splice(r *reference) {
 	source := r.source
 	if !r.wrapped() {
 		if r.active() && !source.Final {
@@ -49,8 +55,8 @@ func (d *document) splice(scope *scope, r *reference) {
 	} else if d.keepsNumbers() {
 		template = "view(%s)"
 	}
-	if alias := d.outerAlias(scope, r); alias != "" {
-		query = compose(template+" AS %s", query, quoted(alias))
+	if r.alias != "" {
+		query = compose(template+" AS %s", query, quoted(r.alias))
 	} else {
 		query = compose(template, query)
 	}
@@ -67,7 +73,7 @@ func (d *document) exactRows(r *reference) fragment {
 	var query fragment
 	switch {
 	case r.view != nil && r.leaves[0].log == nil:
-		query = r.view
+		query = d.withOwnName(r)
 	case len(r.leaves) == 1:
 		query = d.readLeaf(r, r.leaves[0].method, nil)
 	case r.uniform():
@@ -104,14 +110,15 @@ func (d *document) readChildren(r *reference) fragment {
 }
 
 func (d *document) readLeaf(r *reference, m method, where []fragment) fragment {
-	rows := rowSource{from: compose("%s AS %s", r.from, raw(d.rows)), where: where, pins: m.pins}
+	rows := rowSource{from: compose("%s AS %s", r.from, raw(d.rows)), where: where, pins: m.pins, values: m.values}
 	rows.columns, rows.listed = d.returnedColumns(r)
+	rows.listed = rows.listed || len(m.values) > 0
 	// The caller's FINAL on a plain MergeTree stays, and is the server's error as it was.
 	if m.strategy == policy.StrategyFinal || r.source.Final && (m.log == nil || r.table.family() == "MergeTree") {
 		rows.from = compose("%s FINAL", rows.from)
 	}
 	if !r.source.Sample.Empty() && r.view == nil {
-		rows.from = compose("%s %s", rows.from, d.verbatim(r.source.Sample))
+		rows.from = compose("%s %s", rows.from, d.edited(r.source.Sample))
 	}
 	for _, condition := range []fragment{m.candidates, m.keep} {
 		if condition != nil {
@@ -162,35 +169,6 @@ func (d *document) rewriteIn(source *finder.Source) {
 	d.replace(source.Span, quoted(name))
 }
 
-// isExpression reports whether the name after IN is an alias or a column.
-func (d *document) isExpression(source *finder.Source) bool {
-	head := d.name(source.Span.First)
-	for s := source.Select; s != nil; s = s.Parent {
-		if _, aliased := s.Aliases[head]; aliased {
-			return true
-		}
-		for _, other := range s.Sources {
-			if source.Database != finder.None && d.visibleName(other) == head {
-				return true
-			}
-			if other.Kind == finder.Table && !d.mayUseOldAnalyzer() {
-				if table := d.identify(other).table; table != nil && table.has(head) {
-					return true
-				}
-			}
-		}
-	}
-	return d.isParameter(head)
-}
-
-// aliasedAnywhere reports whether a subquery may return a column of this name.
-func (d *document) aliasedAnywhere(name string) bool {
-	return slices.ContainsFunc(d.Selects, func(s *finder.Select) bool {
-		_, aliased := s.Aliases[name]
-		return aliased
-	})
-}
-
 // binding is a name that the rewrite adds to a SELECT's WITH.
 type binding struct {
 	scope *finder.Select
@@ -202,8 +180,8 @@ func (d *document) bind(s *finder.Select, name string, definition fragment) {
 		return
 	}
 	switch opened := (binding{scope: s}); {
-	case s.With > 0:
-		d.insert(before(s.With), compose("%s, ", definition))
+	case !s.With.Empty():
+		d.insert(before(s.With.First), compose("%s, ", definition))
 	case d.bound[opened]:
 		d.edits[before(s.Span.First)][0].with = compose("WITH %s, %s", definition, d.edits[before(s.Span.First)][0].with[1:])
 	default:

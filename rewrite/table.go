@@ -48,18 +48,43 @@ func (t *Table) has(name string) bool {
 	return ok
 }
 
+// hasMembers reports whether a dot can follow the column's name, other than for a subcolumn.
+func (c Column) hasMembers() bool {
+	return hasPrefix(innerType(c.Type), "Tuple", "JSON", "Nested", "Array(Tuple")
+}
+
+// unsigned are the types of which each holds all values of those before it.
+var unsigned = []string{"UInt8", "UInt16", "UInt32", "UInt64"}
+
+// preserves reports whether a column of the table beneath keeps its values when read through this one.
+func (t *Table) preserves(beneath *Table, name string) bool {
+	plain := func(of *Table) string {
+		column, _ := of.column(name)
+		kind, _, _ := strings.Cut(strings.TrimRight(innerType(column.Type), ")"), "'") // a time zone
+		return strings.TrimRight(kind, "(, ")
+	}
+	outer, inner := plain(t), plain(beneath)
+	return outer == inner || inner == "" || slices.Contains(unsigned, inner) && slices.Index(unsigned, inner) < slices.Index(unsigned, outer)
+}
+
+// mayHaveSkipIndexes errs towards true: a setting can add indexes that no definition shows.
+func (t *Table) mayHaveSkipIndexes() bool {
+	return t.Definition == "" || strings.Contains(t.Definition, "INDEX") || strings.Contains(t.Definition, "add_minmax_index")
+}
+
 // declaration is what only the CREATE statement tells.
 type declaration struct {
 	// columns include those that the caller may not read.
-	columns     []Column
-	skipIndexes bool
+	columns []Column
+	// ownTokens says that a text index changes what the search functions match.
+	ownTokens bool
 	// definer says that a view reads with other rights than its caller's.
 	definer bool
 }
 
 func (t *Table) declaration() declaration {
 	if t.Definition == "" {
-		return declaration{columns: t.Columns, skipIndexes: true}
+		return declaration{columns: t.Columns}
 	}
 	text := finder.ParseExpression(sqltext.Scan(t.Definition))
 	var found declaration
@@ -69,7 +94,7 @@ func (t *Table) declaration() declaration {
 			continue
 		}
 		for _, item := range text.Split(text.Inside(i), ",") {
-			found.skipIndexes = found.skipIndexes || text.Is(item.First, "INDEX")
+			found.ownTokens = found.ownTokens || text.Is(item.First, "INDEX") && hasOwnTokens(text, item)
 			if text.At(item.First).Kind == sqltext.QuotedName {
 				column, visible := t.column(text.Value(item.First))
 				if !visible {
@@ -80,6 +105,28 @@ func (t *Table) declaration() declaration {
 		}
 	}
 	return found
+}
+
+// hasOwnTokens is true of a text index that does not split its column as the functions do without it.
+func hasOwnTokens(text *finder.Statement, index finder.Span) bool {
+	for i := index.First; i < index.End; i = text.After(i) {
+		if text.Is(i, "TYPE") && text.Is(i+1, "text") {
+			options := text.Split(text.Inside(i+2), ",")
+			return len(options) != 1 || text.Value(options[0].End-1) != "splitByNonAlpha"
+		}
+	}
+	return false
+}
+
+// function returns the call that a table was created AS.
+func (t *Table) function() string {
+	text := finder.ParseExpression(sqltext.Scan(t.Definition))
+	for i := 0; i < len(text.Tokens); i = text.After(i) {
+		if text.Is(i, "AS") && text.Is(i+2, "(") {
+			return text.Spelling(finder.Span{First: i + 1, End: text.After(i + 2)})
+		}
+	}
+	return ""
 }
 
 // partial reports whether the table has columns that the caller cannot see.

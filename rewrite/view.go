@@ -36,17 +36,6 @@ func (s *survey) note(r *reference) {
 	}
 }
 
-// argument is a value given to a parameterised view.
-type argument struct {
-	in   *document
-	span finder.Span
-}
-
-func (a argument) constant() string {
-	value, _ := a.in.constant(a.span, nil)
-	return value
-}
-
 // planView makes a view exact by putting its rewritten query in its place, or
 // else by the `final` setting.
 func (d *document) planView(scope *scope, r *reference, l *leaf) *Refusal {
@@ -84,6 +73,9 @@ func (d *document) viewDocument(r *reference, l *leaf, found *survey) *document 
 	body.front.log = nil // a key is the view's own
 	body.privileged, body.survey = d.privileged || l.table.declaration().definer, found
 	body.arguments = d.viewArguments(r.source)
+	if found == nil { // first, so that the values are in the text that the rewrite moves
+		body.substitute(argument.as)
+	}
 	body.rewrite()
 	for _, name := range []string{"final", "compatibility", acrossPartitions.Name, latePruning.Name, exactSkipIndexes.Name, lateRowPolicy.Name} {
 		if len(body.settings[name]) > 0 && body.changed() {
@@ -93,24 +85,11 @@ func (d *document) viewDocument(r *reference, l *leaf, found *survey) *document 
 	return body
 }
 
-func (d *document) viewArguments(source *finder.Source) map[string]argument {
-	arguments := map[string]argument{}
-	for _, arg := range source.Args {
-		if d.IsName(arg.First) && d.Is(arg.First+1, "=") {
-			arguments[d.Value(arg.First)] = argument{d, finder.Span{First: arg.First + 2, End: arg.End}}
-		}
-	}
-	return arguments
-}
-
 func (d *document) openView(scope *scope, r *reference, surveyed *document, found *survey, first int) *Refusal {
 	projection, why := d.mayInline(scope, r, surveyed)
 	if why == "" {
 		d.result.Reads = d.result.Reads[:first]
 		body := d.viewDocument(r, r.leaves[0], nil)
-		body.substitute(func(given argument, kind string) fragment {
-			return compose("CAST(%s, %s)", given.in.edited(given.span), raw(sqltext.QuoteString(kind)))
-		})
 		r.view = body.whole()
 		if body.Unnamed {
 			r.view = compose("SELECT * FROM view(%s)", r.view)
@@ -143,6 +122,12 @@ func (d *document) openView(scope *scope, r *reference, surveyed *document, foun
 	return nil
 }
 
+// retyping are the settings that change the columns of a query, and not those that a view declares.
+var retyping = []string{
+	"asterisk_include_materialized_columns", "asterisk_include_alias_columns", virtualStar, "aggregate_functions_null_for_empty",
+	"group_by_use_nulls", "cast_keep_nullable", "enable_extended_results_for_datetime_functions",
+}
+
 // mayInline says why a view's query cannot stand in for the view. If it can,
 // and the view declares other columns, it returns what converts them.
 func (d *document) mayInline(scope *scope, r *reference, body *document) (projection fragment, why string) {
@@ -170,13 +155,18 @@ func (d *document) mayInline(scope *scope, r *reference, body *document) (projec
 		return nil, "this user may not read all of its tables"
 	case !slices.EqualFunc(view.RowFilters, query.RowFilters, func(a, b RowFilter) bool { return a.Condition == b.Condition }):
 		return nil, "other row policies apply to it than to its tables"
-	case slices.Equal(view.Columns, query.Columns):
+	case r.source.Kind == finder.Function && !slices.Equal(view.Columns, query.Columns):
+		return nil, "one of its columns is named after an argument"
+	}
+	// The descriptions are made without the statement's settings.
+	retyped := r.source.Kind != finder.Function && (d.mayHave(retyping...) || len(d.settings["compatibility"]) > 0)
+	if !retyped && slices.Equal(view.Columns, query.Columns) {
 		return nil, ""
 	}
 	var columns []fragment
 	for _, column := range view.Columns {
 		value := d.column(column.Name)
-		if !slices.Contains(query.Columns, column) {
+		if retyped || !slices.Contains(query.Columns, column) {
 			value = compose("_CAST(%s, %s)", value, raw(sqltext.QuoteString(column.Type)))
 		}
 		columns = append(columns, compose("%s AS %s", value, quoted(column.Name)))
@@ -184,54 +174,36 @@ func (d *document) mayInline(scope *scope, r *reference, body *document) (projec
 	return join(columns, ", "), ""
 }
 
-// captures says how a name could change its meaning once the query is in the statement.
+// captures says how the query could change its meaning once it is in the statement.
 func (d *document) captures(scope *scope, body *document) string {
 	for _, given := range body.arguments {
-		for i := given.span.First; i < given.span.End; i++ {
-			if d.IsParam(i) {
-				i = d.After(i) - 1
-			} else if d.IsName(i) && !d.Is(i+1, "(") && !isOperatorWord(d.Value(i)) {
-				return "an argument is not a constant"
-			}
+		if given.isCaptured(scope.Select, body) {
+			return "a name in an argument could come to mean something else"
 		}
 	}
-	if !d.mayUseOldAnalyzer() && !d.mayLack(scopedWith) {
-		return ""
-	}
-	mentions := body.mentionsOf(finder.Span{End: len(body.Tokens)})
+	unscoped, mentions := d.mayUseOldAnalyzer() || d.mayLack(scopedWith), body.mentionsOf(finder.Span{End: len(body.Tokens)})
 	for doc, s := d, scope.Select; doc != nil; doc, s = doc.parent, doc.scope {
-		for ; s != nil; s = s.Parent {
-			for name, alias := range s.Aliases {
-				if mentions[name] && s.With > 0 && alias < s.List.First {
-					return "a WITH alias would replace one of its columns"
-				}
+		for alias := range doc.definitions(s) {
+			if mentions[alias] && (unscoped || doc.definesLambda(s, alias)) {
+				return "a WITH alias would replace one of its columns or functions"
 			}
 		}
 	}
 	return ""
 }
 
-// substitute puts a value in the place of each of a view's parameters, and
-// returns the arguments that name = value would pass.
-func (d *document) substitute(value func(given argument, kind string) fragment) (passed []fragment) {
-	seen := map[string]bool{}
-	for i := range d.Tokens {
-		name := d.Value(i + 1)
-		given, ok := d.arguments[name]
-		if !ok || !d.IsParam(i) {
-			continue
+// withOwnName adds the virtual columns of a view to the query that stands in for it.
+func (d *document) withOwnName(r *reference) fragment {
+	columns := []fragment{raw(d.rows + ".*")}
+	for _, name := range r.extras {
+		value := r.table.Name.Table
+		if name == "_database" {
+			value = r.table.Name.Database
 		}
-		span := finder.Span{First: i, End: d.After(i)}
-		kind := d.Spelling(finder.Span{First: i + 3, End: span.End - 1})
-		inQuery := value(given, kind)
-		inCall := inQuery
-		if kind == "Identifier" {
-			inQuery, inCall = quoted(given.constant()), raw(sqltext.QuoteString(given.constant()))
-		}
-		d.replace(span, inQuery)
-		if !seen[name] {
-			seen[name], passed = true, append(passed, compose("%s = %s", quoted(name), inCall))
-		}
+		columns = append(columns, compose("materialize(toLowCardinality(%s)) AS %s", raw(sqltext.QuoteString(value)), raw(name)))
 	}
-	return passed
+	if len(r.extras) == 0 {
+		return r.view
+	}
+	return compose("SELECT %s FROM (%s) AS %s", join(columns, ", "), r.view, raw(d.rows))
 }

@@ -46,7 +46,8 @@ func overNative(t *testing.T, to chtest.Endpoint, user string) asker {
 			options.Auth.Database = r.DB
 			conns[r.DB] = chtest.Open(t, options)
 		}
-		answer, err := table(clickhouse.Context(t.Context(), clickhouse.WithParameters(r.Params)), conns[r.DB], r.SQL)
+		ctx := clickhouse.Context(t.Context(), clickhouse.WithParameters(r.Params), clickhouse.WithQueryID(r.settings.Get("query_id")))
+		answer, err := table(ctx, conns[r.DB], r.SQL)
 		return r.settled(answer), err
 	}
 }
@@ -96,11 +97,33 @@ func wantCorpus(t *testing.T, ask asker, want map[string]string) {
 	}
 }
 
+// wantCorpusReadOnly lets a read fail only if the server rejects it without the proxy too.
+func wantCorpusReadOnly(t *testing.T, proxied, direct asker, want map[string]string) {
+	t.Helper()
+	rejected := 0
+	for _, r := range corpus(t) {
+		got, err := proxied(r)
+		if err != nil && !isRefusal(err) {
+			if _, directErr := direct(r); directErr != nil {
+				rejected++
+				continue
+			}
+		}
+		if err != nil || got != want[r.Name] {
+			t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want[r.Name])
+		}
+	}
+	t.Logf("the server itself rejects %d of %d reads from this user", rejected, len(want))
+}
+
 func TestEveryReadOfTheCorpusIsExactAndNoneRefused(t *testing.T) {
 	for name, over := range map[string]func(*testing.T, chtest.Endpoint, string) asker{"http": overHTTP, "native": overNative} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			want := truths(t, over(t, server.Endpoint, "default"))
+			t.Run("readonly", func(t *testing.T) {
+				wantCorpusReadOnly(t, over(t, startShop(t).Endpoint, "viewer"), over(t, server.Endpoint, "viewer"), want)
+			})
 			strategies := []string{"auto", "argmax"}
 			if name == "http" {
 				strategies = append(strategies, "limit_by")
@@ -115,27 +138,6 @@ func TestEveryReadOfTheCorpusIsExactAndNoneRefused(t *testing.T) {
 				})
 			}
 		})
-	}
-}
-
-// A read with a SETTINGS clause is the server's to reject for a read-only user,
-// unless the proxy happens to set it back to what the user has.
-func TestTheCorpusIsExactForAReadOnlyUser(t *testing.T) {
-	t.Parallel()
-	proxy := startShop(t)
-	for _, r := range corpus(t) {
-		want, directErr := r.onTruth().post(t.Context(), server.Endpoint, "viewer")
-		got, err := r.post(t.Context(), proxy.Endpoint, "viewer")
-		switch {
-		case directErr != nil && err != nil:
-		case directErr != nil:
-			want = r.truth(t)
-			fallthrough
-		default:
-			if err != nil || got != fromTruth(want) {
-				t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want)
-			}
-		}
 	}
 }
 
@@ -185,12 +187,22 @@ func TestAnEventualCallersCorpusReachesTheServerUnchanged(t *testing.T) {
 			}
 		}
 	}
-	asRun(t, fmt.Sprint("eventual-direct-", len(reads)-1), "1")
-	asRun(t, fmt.Sprint("eventual-proxied-", len(reads)-1), "1")
+	// One read in eight goes over the native protocol as well.
+	var runs int
+	for route, to := range map[string]chtest.Endpoint{"direct": server.Endpoint, "proxied": proxy.Endpoint} {
+		ask := overNative(t, to, "dashboard")
+		runs = len(reads)
+		for i := 0; i < len(reads); i, runs = i+8, runs+1 {
+			if _, err := ask(reads[i].with(fmt.Sprintf("query_id=eventual-%s-%d", route, runs))); err != nil {
+				t.Errorf("%s, %s: %v", reads[i].Name, route, err)
+			}
+		}
+		asRun(t, fmt.Sprintf("eventual-%s-%d", route, runs-1), "1")
+	}
 	alike := server.Must(t, `SELECT countIf(runs = 2) FROM (
 		SELECT count() AS runs FROM system.query_log WHERE type = 'QueryFinish' AND query_id LIKE 'eventual-%'
 		GROUP BY splitByChar('-', query_id)[3], query, toString(mapSort(Settings)))`)
-	if alike != fmt.Sprint(len(reads)) {
-		t.Errorf("%s of %d reads were logged with the text and settings of the direct one", alike, len(reads))
+	if alike != fmt.Sprint(runs) {
+		t.Errorf("%s of %d reads were logged with the text and settings of the direct one", alike, runs)
 	}
 }

@@ -77,10 +77,8 @@ func run(t testing.TB, r read, plan *reads.Plan) (string, error) {
 
 func TestTheCorpusIsExactWithEachCheaperFormForcedOn(t *testing.T) {
 	t.Parallel()
-	all := corpus(t)
-	for _, sql := range harderReads {
-		all = append(all, inShop(sql))
-	}
+	all := append(corpus(t), harderReads()...)
+	all = append(all, read{DB: "shop", SQL: "SELECT order_id, ver AS {a:Identifier} FROM orders WHERE qty = 1", Params: map[string]string{"a": "qty"}})
 	for _, form := range cheaperForms {
 		p, used := newPlanner(t, shopRules("auto"), forcing(form)), 0
 		for _, r := range all {
@@ -165,6 +163,26 @@ func TestTheFormFollowsTheData(t *testing.T) {
 
 	l.on(server, "INSERT INTO @.t SELECT number, 7, 0, 3 FROM numbers(100000)")
 	settle(selective, rewrite.Plain)
+}
+
+// The proxy's clock is the time that the reads take, so this one runs them.
+func TestAShapeSettlesAtOnceAndIsChosenAnewAsItRuns(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt32, s UInt32, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k",
+		"INSERT INTO @.t SELECT number, number % 10000, 1 FROM numbers(250000)")
+	narrowed := func() float64 { return l.proxy.Metric(t, "rewrite_forms_total", "form=candidate_keys") }
+	for s := range 5 {
+		l.want(fmt.Sprint("SELECT count() FROM t WHERE s = ", s), "(25)")
+	}
+	if narrowed() != 5 {
+		t.Errorf("%v of the first 5 runs used candidate keys", narrowed())
+	}
+	l.on(server, "INSERT INTO @.t SELECT number, 7, 2 FROM numbers(250000)")
+	chtest.Eventually(t, "the plain form is back", func() bool {
+		before := narrowed()
+		l.want("SELECT count() FROM t WHERE s = 7", "(250000)")
+		return narrowed() == before
+	})
 }
 
 // Each insert moves one mark to a new key and clears the old one, in one part.

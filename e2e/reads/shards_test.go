@@ -50,12 +50,22 @@ func TestKeysOnSeveralShardsAreDeduplicatedAcrossThem(t *testing.T) {
 		l.want("SELECT count()"+from+"SETTINGS additional_table_filters = {'"+table+"_by_version': 'v = 1'}", "(0)")
 		l.wantRefusal("SELECT k, _shard_num"+from, "_shard_num")
 		l.want("SELECT count()"+from+"WHERE k GLOBAL IN (SELECT k FROM r_by_version)", "(2)")
+		l.want("SELECT count()"+from+"WHERE k > (SELECT count() + 1 FROM plain WHERE 0)", "(1)")
 		l.wantRefusal("SELECT count()"+from+"AS a JOIN plain AS b USING (k)", "GLOBAL")
+		l.wantRefusal("SELECT count()"+from+"WHERE (k, s, v, gone) IN plain", "GLOBAL")
+		const local = " SETTINGS distributed_product_mode = 'local'"
+		l.want("SELECT count()"+from+local, "(2)")
+		l.want("SELECT count() FROM plain_by_key WHERE k GLOBAL IN (SELECT k"+from+"WHERE v = 1)"+local, "(0)")
+		l.wantRefusal("SELECT count() FROM plain_by_key WHERE k IN (SELECT k"+from+"WHERE v = 1)"+local, "distributed_product_mode")
+		l.wantRefusal("SELECT count()"+from+"WHERE k IN (SELECT k FROM plain_by_key)"+local, "GLOBAL")
 	}
 	l.want("SELECT count() FROM r_by_version FINAL", "(2)")
 	l.on(server, "INSERT INTO @.plain_by_version"+history)
 	l.want("SELECT count() FROM plain_by_version", "(7)")
 	l.want("SELECT count() FROM plain_by_rand", "(3)")
+	l.want("SELECT count() FROM clusterAllReplicas(two, @.plain)", "(7)")
+	l.wantRefusal("SELECT count() FROM clusterAllReplicas(two, @.r)", "@.r", "every replica")
+	l.wantRefusal("SELECT count() FROM merge('^(r|plain)_by_key$')", "one by one")
 }
 
 func TestWhatCannotBeMergedAcrossShardsIsRefused(t *testing.T) {

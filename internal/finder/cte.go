@@ -1,5 +1,7 @@
 package finder
 
+import "slices"
+
 // cte is a named subquery. In a recursive one, the name still means the table
 // within anchor, the first arm.
 type cte struct {
@@ -33,11 +35,11 @@ func (p *parser) withList(i, end int) int {
 	if p.Is(i, "RECURSIVE") && !p.IsAny(i+1, "AS", ",") {
 		s.recursive, i = true, i+1
 	}
-	s.With = i
+	s.With.First = i
 	for {
 		i = p.withItem(i, end)
 		if i >= end || !p.Is(i, ",") {
-			s.circular = hasCircle(s.ctes)
+			s.With.End, s.circular = i, hasCircle(s.ctes)
 			return i
 		}
 		i++
@@ -50,13 +52,13 @@ func (p *parser) withItem(name, end int) int {
 		i = p.After(i)
 	}
 	if !p.IsName(name) || !p.Is(i, "AS") {
-		return p.expression(name, end, inItem)
+		return p.definition(name, end)
 	}
 	if i++; p.Is(i, "MATERIALIZED") {
 		i++
 	}
 	if !p.Is(i, "(") || !p.startsQuery(i) {
-		return p.expression(name, end, inItem)
+		return p.definition(name, end)
 	}
 	declared, earlier := cte{body: p.Inside(i)}, len(p.Sources)
 	if first := p.subquery(i, nil).first; first != nil {
@@ -70,8 +72,19 @@ func (p *parser) withItem(name, end int) int {
 	if p.current.ctes == nil {
 		p.current.ctes = map[string]cte{}
 	}
-	p.current.ctes[p.Value(name)] = declared
+	if p.declared == nil {
+		p.declared = map[string]bool{}
+	}
+	p.current.ctes[p.Value(name)], p.declared[p.Value(name)] = declared, true
 	return p.After(i)
+}
+
+func (p *parser) definition(first, end int) int {
+	item := Span{first, p.expression(first, end, inItem)}
+	if !item.Empty() {
+		p.current.Definitions = append(p.current.Definitions, item)
+	}
+	return item.End
 }
 
 // Binding tells what a name without a database means where the source stands.
@@ -123,4 +136,65 @@ func hasCircle(ctes map[string]cte) bool {
 		}
 	}
 	return len(free) < len(ctes)
+}
+
+// Rebinds reports whether a source lies in a named subquery that is also used
+// where the source's name is bound. The server resolves it anew at each use.
+func (s *Statement) Rebinds(source *Source, name string) bool {
+	if !s.declared[name] {
+		return false
+	}
+	for scope := range source.Select.Scopes {
+		for holder, declared := range scope.ctes {
+			usesHolder := func(use *Source) bool {
+				return use.Kind == Table && use.Database == None && s.Value(use.Name) == holder &&
+					use.Binding(holder) != Unbound && use.Binding(name) != Unbound && !use.reaches(scope, name)
+			}
+			if declared.body.Has(source.Span.First) && holder != name && slices.ContainsFunc(s.Sources, usesHolder) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// reaches reports whether the nearest subquery of a name is that of the given SELECT.
+func (s *Source) reaches(declarer *Select, name string) bool {
+	for scope := range s.Select.Scopes {
+		if _, found := scope.ctes[name]; found {
+			return scope == declarer
+		}
+	}
+	return false
+}
+
+// OnlyWithin reports whether a source in a circle is reached only by way of the
+// subquery that has its name. It then means the table, as `orders` first does in
+//
+//	WITH raw AS (SELECT * FROM orders), orders AS (SELECT * FROM raw) SELECT * FROM orders
+func (s *Statement) OnlyWithin(source *Source, name string) bool {
+	for scope := range source.Select.Scopes {
+		if _, found := scope.ctes[name]; found {
+			return !scope.recursive && s.reachedOnlyFrom(scope, source, map[string]bool{name: true})
+		}
+	}
+	return false
+}
+
+// reachedOnlyFrom adds to passed each subquery that it goes through.
+func (s *Statement) reachedOnlyFrom(scope *Select, source *Source, passed map[string]bool) bool {
+	for holder, declared := range scope.ctes {
+		if !declared.body.Has(source.Span.First) {
+			continue
+		}
+		if passed[holder] {
+			return true
+		}
+		passed[holder] = true
+		return !slices.ContainsFunc(s.Sources, func(use *Source) bool {
+			mayUse := use.Kind == Table && use.Database == None && (s.Value(use.Name) == holder || s.IsParam(use.Name))
+			return mayUse && !s.reachedOnlyFrom(scope, use, passed)
+		})
+	}
+	return false
 }

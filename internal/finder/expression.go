@@ -1,6 +1,7 @@
 package finder
 
 import (
+	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/sqltext"
@@ -39,6 +40,7 @@ func (p *parser) expression(i, end int, ends extent) int {
 		if p.stops(i, operandDue, ends) {
 			return i
 		}
+		p.matcher(i)
 		switch {
 		case p.IsName(i) || p.IsParam(i):
 			i, operandDue = p.word(i, end, operandDue)
@@ -101,10 +103,20 @@ func (p *parser) word(i, end int, operandDue bool) (int, bool) {
 		return p.inOperand(i), false
 	case p.IsAny(i, infixWords...):
 		return next, true
-	case p.Is(next, ",") || p.Is(next, "FROM") && !p.Is(i, "DISTINCT"):
+	case p.endsAliased(next, end) && !p.Is(i, "DISTINCT"):
 		p.addAlias(i) // without AS
+	default: // after a keyword that was taken for a name, as in FILTER (WHERE
+		p.operand(i, next)
 	}
 	return next, false
+}
+
+// endsAliased reports whether an alias without AS can stand before token i: in
+// a list, in CAST, and last in a SELECT whose FROM came first.
+func (p *parser) endsAliased(i, end int) bool {
+	s := p.current
+	inList := s != nil && s.List.First > 0 && s.List.End == 0
+	return p.IsAny(i, ",", "FROM", "AS") || inList && (i >= end || p.stops(i, false, inClause))
 }
 
 // operand notes what the name at token i begins, and reports whether it is
@@ -113,7 +125,7 @@ func (p *parser) operand(i, next int) bool {
 	switch {
 	case p.IsAny(i, prefixWords...):
 		return !p.IsAny(next, clauseWords...) && !p.IsAny(next, infixWords...) || p.Is(next, "WHEN")
-	case p.Is(next, "("):
+	case p.Is(next, "("), p.passesFunction(i):
 		p.Calls = append(p.Calls, Use{i, p.current})
 	case p.Is(next, ".") && p.current != nil:
 		p.current.Paths = append(p.current.Paths, i)
@@ -121,17 +133,32 @@ func (p *parser) operand(i, next int) bool {
 	return false
 }
 
+// passesFunction reports whether the name at token i stands where a function's can, without a call.
+func (p *parser) passesFunction(i int) bool {
+	if !p.Is(i-1, "(") {
+		return p.Is(i-1, "APPLY")
+	}
+	taker := p.Value(i - 2)
+	return p.Is(i-2, "APPLY") && p.Is(i+1, ")") || p.Is(i+1, ",") && (strings.HasPrefix(taker, "array") || strings.HasPrefix(taker, "map"))
+}
+
 func (p *parser) addAlias(i int) {
 	if s := p.current; s != nil {
 		if s.Aliases == nil {
 			s.Aliases = map[string]int{}
 		}
-		s.Aliases[p.Value(i)] = i
+		s.Aliases[p.Value(i)], s.ParamAlias = i, s.ParamAlias || p.IsParam(i)
+	}
+}
+
+func (p *parser) matcher(i int) {
+	if pattern := i + 2; p.current != nil && p.At(pattern).Kind == sqltext.String && p.IsMatcher(i) {
+		p.current.Matchers = append(p.current.Matchers, max(pattern, p.After(i+1)-1))
 	}
 }
 
 func (p *parser) star(i int) {
-	if p.current != nil && (!p.Is(i-2, "count") || !p.Is(i-1, "(")) {
+	if p.current != nil && !p.IsMatcher(i) && (!p.Is(i-2, "count") || !p.Is(i-1, "(")) {
 		p.current.Stars = append(p.current.Stars, i)
 	}
 }
@@ -151,11 +178,15 @@ func (p *parser) brackets(i int) {
 		p.parts(p.Split(inside, "FROM"))
 	case p.Is(i-1, "position"):
 		p.parts(p.Split(inside, "IN"))
-	case p.IsAny(i-1, inFunctions...) && len(p.Split(inside, ",")) == 2:
+	case p.namesInFunction(i-1) && len(p.Split(inside, ",")) == 2:
 		p.inArguments(p.Split(inside, ","))
 	default:
 		p.expression(inside.First, inside.End, inBrackets)
 	}
+}
+
+func (p *parser) namesInFunction(i int) bool {
+	return p.IsAny(i, inFunctions...) || p.At(i).Kind == sqltext.QuotedName && slices.Contains(inFunctions, p.Value(i))
 }
 
 func (p *parser) parts(parts []Span) {
@@ -210,6 +241,9 @@ func (p *parser) inName(i int) int {
 	end := p.tableName(source, first)
 	source.Span, source.Primary = Span{first, end}, Span{first, end}
 	for range first - i {
+		if p.Is(end, "AS") {
+			end = p.After(end + 1)
+		}
 		if !p.Is(end, ")") {
 			return None
 		}

@@ -28,7 +28,8 @@ type Statement struct {
 	Selects []*Select
 	// Sources are the items of every FROM, and the names that follow IN.
 	Sources []*Source
-	// Calls are the names of the functions called in expressions.
+	// Calls are the names of the functions called in expressions, and the names
+	// that may pass a function to APPLY or to a higher-order one.
 	Calls []Use
 	// Shared are the settings that apply to the whole statement.
 	Shared []sqltext.Setting
@@ -39,6 +40,8 @@ type Statement struct {
 	Doubtful bool
 
 	closing []int32
+	// declared are the names of all named subqueries.
+	declared map[string]bool
 }
 
 // Use is a token, and the SELECT that it belongs to, if any.
@@ -61,19 +64,24 @@ type Select struct {
 	// Global is set beneath GLOBAL IN and GLOBAL JOIN.
 	Global bool
 
-	// With is the first token of the WITH list, or 0.
-	With int
-	// Aliases maps the alias of each expression to its token.
+	// Aliases maps the alias of each expression to its token. It may hold
+	// keywords too, where one stands in an alias's place.
 	Aliases map[string]int
-	Sources []*Source
+	// ParamAlias says that a parameter gives one of the aliases.
+	ParamAlias bool
+	// Definitions are the items of WITH that are expressions, with their aliases.
+	Definitions []Span
+	Sources     []*Source
 	// The clauses, without their keywords.
-	List, Prewhere, Where, OrderBy, Limit Span
-	Settings                              []sqltext.Setting
+	With, List, Prewhere, Where, OrderBy, Limit Span
+	Settings                                    []sqltext.Setting
 	// Reshapes is set by DISTINCT, TOP, GROUP BY, HAVING, WINDOW, QUALIFY and a second LIMIT.
 	Reshapes  bool
 	ArrayJoin bool
 	// Stars are the asterisks that stand for columns.
 	Stars []int
+	// Matchers are the last tokens of COLUMNS('pattern') and * LIKE 'pattern'.
+	Matchers []int
 	// Paths are the first tokens of the dotted names.
 	Paths []int
 
@@ -81,6 +89,18 @@ type Select struct {
 	circular  bool
 	recursive bool
 	firstArm  *Select // whose WITH reaches this arm
+}
+
+// Scopes yields the SELECT and all whose aliases can reach into it: those
+// around it, and the first arm of each one's set operation. A nil SELECT has none.
+func (s *Select) Scopes(yield func(*Select) bool) {
+	for ; s != nil; s = s.Parent {
+		for arm := s; arm != nil; arm = arm.firstArm {
+			if !yield(arm) {
+				return
+			}
+		}
+	}
 }
 
 // Kind is what a source is.
@@ -161,6 +181,16 @@ func (s *Statement) Spelling(span Span) string {
 		return ""
 	}
 	return s.SQL[s.At(span.First).Start:s.At(span.End-1).End]
+}
+
+// IsMatcher reports whether token i selects columns by a pattern, as COLUMNS(…) and * LIKE do.
+func (s *Statement) IsMatcher(i int) bool {
+	return s.Is(i, "COLUMNS") && s.Is(i+1, "(") || s.Is(i, "*") && s.IsAny(i+1, "LIKE", "ILIKE")
+}
+
+// IsSubquery reports whether the bracket at token i holds a query.
+func (s *Statement) IsSubquery(i int) bool {
+	return s.Is(i, "(") && s.IsAny(i+1, "SELECT", "WITH", "FROM")
 }
 
 // matchBrackets gives each opening bracket the index of its partner, or the

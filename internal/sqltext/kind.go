@@ -89,6 +89,8 @@ func (t *Text) classify() {
 	switch t.Kind {
 	case Select, Explain, CreateAs, Other:
 		t.Reads = len(t.Tokens) > 0
+	case Definition:
+		t.Reads = t.isTemporaryView()
 	case Insert:
 		t.Reads = t.Insert.Select || t.hasSubquery()
 	case Mutation:
@@ -150,12 +152,22 @@ func (t *Text) isParallel() bool {
 	return false
 }
 
-func (t *Text) createKind() Kind {
+// createdObject returns the token that says what CREATE makes.
+func (t *Text) createdObject() int {
 	object := 1
 	for t.IsAny(object, "OR", "REPLACE", "TEMPORARY") {
 		object++
 	}
-	switch {
+	return object
+}
+
+func (t *Text) isTemporaryView() bool {
+	object := t.createdObject()
+	return t.Is(object-1, "TEMPORARY") && t.Is(object, "VIEW")
+}
+
+func (t *Text) createKind() Kind {
+	switch object := t.createdObject(); {
 	case t.IsAny(object, "VIEW", "MATERIALIZED", "LIVE", "WINDOW", "SQL", "DEFINER", "FUNCTION", "DICTIONARY", "ROW", "POLICY"):
 		return Definition
 	case t.Is(object, "TABLE") && t.isFilledFromQuery():

@@ -30,7 +30,7 @@ func TestStatementsAreClassifiedOnTheSafeSide(t *testing.T) {
 			"CREATE VIEW v AS SELECT 1", "CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE MATERIALIZED VIEW v TO t AS SELECT * FROM u",
 			"ALTER TABLE v MODIFY QUERY SELECT 1", "CREATE FUNCTION f AS () -> (SELECT 1)",
 		},
-		{Definition, false, true}: {"CREATE TEMPORARY VIEW v AS SELECT 1"},
+		{Definition, true, true}: {"CREATE TEMPORARY VIEW v AS SELECT 1"},
 		{DDL, false, false}: {
 			"CREATE TABLE t (a Int8, PROJECTION p (SELECT a ORDER BY a)) ORDER BY a", "CREATE TABLE t AS u", "DROP TABLE t", "TRUNCATE t",
 			"ALTER TABLE t ADD COLUMN b Int8", "ALTER TABLE t MODIFY TTL d DELETE WHERE a IN u", "GRANT SELECT ON *.* TO u",

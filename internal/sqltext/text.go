@@ -41,7 +41,7 @@ type Text struct {
 	Depth    int // the deepest nesting of brackets
 	Kind     Kind
 	// Reads says that running the statement may read tables now. A stored
-	// query, such as a view's, does not count.
+	// query does not count, unless it is a temporary view's, which no catalog shows later.
 	Reads bool
 	// KeepsState is false only for a statement known to leave nothing behind
 	// on its connection or session. It can still remove state: a plain DROP

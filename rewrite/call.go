@@ -1,0 +1,72 @@
+package rewrite
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sqltext"
+)
+
+// rewriteCall makes a SQL function exact, by defining a lambda of the same
+// name in the SELECT that calls it. The result's columns keep their names.
+func (d *document) rewriteCall(call finder.Use) {
+	name := d.name(call.Token)
+	if hasPrefix(strings.ToLower(name), "dict", "joinget") {
+		d.result.Volatile = true
+	}
+	definition := d.sqlFunction(name)
+	if definition == "" || d.definesLambda(call.Select, name) {
+		return
+	}
+	first := len(d.result.Reads)
+	body := d.nested(lambdaOf(definition), finder.ParseExpression, call.Select)
+	body.caller = &finder.Source{Select: call.Select, Span: token(call.Token)}
+	body.host = d.hostOf(call)
+	body.rewrite()
+	maps.Copy(d.called, body.called)
+	body.addOuterMentions(d.called, finder.Span{End: len(body.Tokens)})
+	if !body.changed() && !body.hosted {
+		return
+	}
+	if body.host == nil {
+		d.declineFrom(first, "function", "the SQL function "+sqltext.QuoteName(name)+" reads it, in a place where the function cannot be redefined", "Write the function's subquery in the statement")
+		return
+	}
+	d.survey.obstruct("it calls a SQL function that reads a table")
+	d.hosted = true
+	if d.result.original.Kind != sqltext.Select { // where the stored function would win
+		name += d.rows
+		d.replace(finder.Span{First: call.Token, End: d.After(call.Token)}, quoted(name))
+	}
+	body.host(name, compose("(%s) AS %s", body.whole(), quoted(name)))
+}
+
+// hostOf returns what adds a definition to the SELECT that a call runs in, or nil.
+func (d *document) hostOf(call finder.Use) func(name string, definition fragment) {
+	switch {
+	case call.Select == nil:
+		return d.host
+	case call.Select.Implicit, d.mayUseOldAnalyzer():
+		return nil
+	}
+	return func(name string, definition fragment) { d.bind(call.Select, name, definition) }
+}
+
+// lambdaOf returns what follows AS in CREATE FUNCTION.
+func lambdaOf(definition string) string {
+	text := sqltext.Scan(definition)
+	for i := range text.Tokens {
+		if text.Is(i, "AS") {
+			return definition[text.At(i+1).Start:]
+		}
+	}
+	return definition
+}
+
+// isParameter reports whether the document is a lambda with such a parameter.
+func (d *document) isParameter(name string) bool {
+	arrow := slices.IndexFunc(d.Tokens, func(t sqltext.Token) bool { return d.caller == nil || d.Source(t) == "->" })
+	return arrow > 0 && d.mentionsOf(finder.Span{End: arrow})[name]
+}

@@ -1,0 +1,92 @@
+package rewrite
+
+import (
+	"slices"
+
+	"chproxy-dedup/internal/finder"
+)
+
+// scattered reports whether the rows of one key may lie on several shards.
+func scattered(l *leaf) bool {
+	return slices.ContainsFunc(l.route.shardingKeys, func(shardingKey string) bool {
+		return shardingKey == "" || !Determines(l.table.SortingKey, shardingKey)
+	})
+}
+
+// checkShards refuses where a subquery around a Distributed table changes what runs on the shards.
+func (d *document) checkShards(scope *scope, r *reference) *Refusal {
+	if !slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.route.distributed }) {
+		return nil
+	}
+	refusal := &Refusal{Reason: "shard_join", Remedy: "Use GLOBAL JOIN or GLOBAL IN"}
+	gathered := slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.log != nil })
+	switch {
+	case !r.source.In && r == scope.references[0] && d.readsOnShards(scope.Select, r.source):
+		refusal.Cause = "it has to be deduplicated on this server, so a JOIN or IN would no longer see each shard's own tables"
+	case gathered && d.runsOnShards(r.source):
+		refusal.Cause = "distributed_product_mode = 'local' would have each shard compare only its own rows of a key"
+	default:
+		return nil
+	}
+	return refusal
+}
+
+func (d *document) isGlobal(source *finder.Source) bool {
+	return !source.Join.Empty() && d.Is(source.Join.First, "GLOBAL") || source.In && d.Is(source.Span.First-2, "GLOBAL")
+}
+
+// staysLocal reports whether the server has each shard read its own part of an inner Distributed table.
+func (d *document) staysLocal(s *finder.Select) bool {
+	return means(d.effective(s, "distributed_product_mode"), "local")
+}
+
+// engineOf returns "" for a source that is no table of the catalog.
+func (d *document) engineOf(source *finder.Source) string {
+	if source.Kind != finder.Table {
+		return ""
+	}
+	name := d.sourceName(source)
+	if isServerDatabase(name.Database) || source.Database == finder.None && source.Binding(name.Table) != finder.Unbound {
+		return ""
+	}
+	if table := d.lookup(name); table != nil {
+		return table.Engine
+	}
+	return ""
+}
+
+// readsOnShards reports whether a SELECT from a Distributed table has each
+// shard read a table of its own as well.
+func (d *document) readsOnShards(s *finder.Select, except *finder.Source) bool {
+	for _, source := range d.Sources {
+		if source.Select != s || source == except || d.isGlobal(source) || source.In && d.isExpression(source) {
+			continue
+		}
+		if engine := d.engineOf(source); engine != "" && engine != "Dictionary" && (engine != "Distributed" || d.staysLocal(s)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(s.Children, func(child *finder.Select) bool {
+		scalar := d.IsAny(child.Span.First-2, "=", "==", "!=", "<>", "<", ">", "<=", ">=") // which this server computes
+		return !child.Global && !scalar && d.readsOnShards(child, nil)
+	})
+}
+
+// runsOnShards reports whether a source is joined to a Distributed table, or
+// lies within its SELECT, and each shard reads only its own part of it.
+func (d *document) runsOnShards(source *finder.Source) bool {
+	if !d.staysLocal(source.Select) || d.isGlobal(source) {
+		return false
+	}
+	for doc, s := d, source.Select; doc != nil; doc, s = doc.parent, doc.scope {
+		for ; s != nil; s = s.Parent {
+			if len(s.Sources) > 0 && s.Sources[0] != source && doc.engineOf(s.Sources[0]) == "Distributed" {
+				return true
+			}
+			if s.Global {
+				return false
+			}
+		}
+	}
+	return false
+}
