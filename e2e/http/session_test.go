@@ -2,6 +2,7 @@ package http_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 
 	"chproxy-dedup/internal/chtest"
@@ -26,6 +27,14 @@ func TestSessionStateSetPastTheProxyIsFollowed(t *testing.T) {
 		}
 		expect(t, send(t, proxy.Endpoint, post("/?session_id=followed"+step.params, step.sql)), step.want)
 	}
+}
+
+func TestATemporaryViewIsNeverSilentlyStale(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	const target = "/?session_id=viewing"
+	expect(t, send(t, server.Endpoint, post(target, "CREATE TEMPORARY VIEW front AS SELECT * FROM shop.customers")), "")
+	expectRefusal(t, send(t, proxy.Endpoint, post(target, "SELECT count() FROM front")), http.StatusNotImplemented, "temporary table")
+	expect(t, send(t, proxy.Endpoint, post(target, count)), "10")
 }
 
 func TestLearningASessionsStateLeavesItUndisturbed(t *testing.T) {

@@ -105,7 +105,7 @@ func TestWritesAndSessionsAreNotSentTwice(t *testing.T) {
 	}
 }
 
-func TestKillQueryReachesWhicheverServerRunsTheQuery(t *testing.T) {
+func TestKillQueryAndACancelReachWhicheverServerRunsTheQuery(t *testing.T) {
 	another := anotherServer(t)
 	absent, err := chtest.FreeEndpoint()
 	if err != nil {
@@ -126,6 +126,17 @@ func TestKillQueryReachesWhicheverServerRunsTheQuery(t *testing.T) {
 			}
 		}
 	}
+
+	// A read that runs makes its server the more loaded, so the next goes to the other.
+	first := open(t, proxy.Endpoint, post("/", endless("left")).String())
+	chtest.Eventually(t, "the first read runs", func() bool { return running(t, server, "left") != running(t, another, "left") })
+	second := open(t, proxy.Endpoint, post("/", endless("left")).String())
+	awaitRunning(t, server, "left", "1")
+	awaitRunning(t, another, "left", "1")
+	first.Close()
+	second.Close()
+	awaitRunning(t, server, "left", "0")
+	awaitRunning(t, another, "left", "0")
 }
 
 func TestUpstreamsWithoutHTTPArePassedOverOrExplained(t *testing.T) {

@@ -68,10 +68,12 @@ func TestATemporaryTableThatReadsOthersIsNeverSilentlyStale(t *testing.T) {
 		setup := []string{"SET allow_experimental_alias_table_engine = 1, param_t = 'front'", fmt.Sprintf(create, database)}
 		eventual, exact := logInTo(t, proxy.Endpoint, "dashboard", database), logInTo(t, proxy.Endpoint, "checkout", database)
 		equal(t, "the eventual count", eventual.run(append(setup, count)...), "3")
+		eventual.run("CREATE TEMPORARY TABLE copy (id UInt8)", "INSERT INTO copy SELECT id FROM front")
 		equal(t, "a read of another table", exact.run(append(setup, countCustomers)...), "2")
 		for _, sql := range []string{
 			count,
 			"SELECT count() FROM {t:Identifier}",
+			"INSERT INTO customers SELECT id, 9 FROM front",
 			"SELECT 1 AS n SETTINGS additional_result_filter = 'n < (SELECT count() FROM front)'",
 			"CREATE TEMPORARY TABLE copy AS SELECT * FROM `front`",
 		} {

@@ -16,7 +16,8 @@ import (
 type exchange struct {
 	*Server
 	ctx context.Context // ends soon after the client has left
-	// left reports that the client has closed its connection, or the sending half of it.
+	// left reports that the client has closed its connection, or the sending half
+	// of it, or was cut off by a drain.
 	left    func() bool
 	policy  *policy.Policy
 	client  *client
@@ -74,8 +75,12 @@ func (x *exchange) serveStatement(stmt *statement.Statement) error {
 	if x.request.unseenValues && decision.MayNeedExact {
 		x.request.data = &valuesGuard{data: x.request.data}
 	}
+	if decision.MayNeedExact {
+		err = stmt.CheckTemporary(x.ctx, decision.Text)
+	}
 	var result pipeline.Result
 	switch {
+	case err != nil:
 	case decision.Text.Insert != nil:
 		result, err = x.insert(decision)
 	case decision.Broadcast:

@@ -116,7 +116,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(policy.Limits.HandshakeTimeout/partingShare, cancel) })()
 	x := &exchange{Server: s, ctx: ctx, policy: policy, client: newClient(w, r, policy.Limits.HandshakeTimeout)}
-	x.left = func() bool { return r.Context().Err() != nil }
+	x.left = func() bool { return r.Context().Err() != nil || ctx.Err() != nil }
 	if err := x.serve(r); err != nil {
 		x.fail(err)
 	}

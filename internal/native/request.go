@@ -156,6 +156,11 @@ func (c *client) decide(req *request, limit int64) error {
 		return err
 	}
 	req.decision = decision
+	if decision.MayNeedExact {
+		if err := req.stmt.CheckTemporary(c.ctx, decision.Text); err != nil {
+			return err
+		}
+	}
 	if req.opaque && decision.SQL != req.query.Text {
 		return &statement.Refusal{
 			Cause:  "an uncompressed external table holds a type whose size cannot be worked out, so the tables after it are unknown and the read cannot be made exact",

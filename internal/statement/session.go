@@ -45,8 +45,7 @@ type Context struct {
 	indirect []string // the temporary tables that read other tables
 }
 
-// Context combines the request with its session's state. A read that this
-// state puts out of the proxy's sight is a *Refusal.
+// Context combines the request with its session's state.
 func (s *Statement) Context(ctx context.Context) (Context, error) {
 	resolved := Context{Login: s.Login, Database: s.Database, TemporaryTables: s.ExternalTables}
 	if s.Session == nil && len(s.Settings) == 0 {
@@ -68,7 +67,7 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 	for _, setting := range s.Settings {
 		resolved.Settings[setting.Name] = setting.Value
 	}
-	return resolved, s.checkIndirect(resolved.indirect, resolved.Settings)
+	return resolved, nil
 }
 
 var (

@@ -1,6 +1,7 @@
 package statement
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
@@ -12,20 +13,20 @@ import (
 // readsOthers matches the engines that give the rows of other tables.
 var readsOthers = regexp.MustCompile(`View$|^(Merge|Alias|Buffer|Distributed|Remote|Executable)(Pool|Secure)?$`)
 
-// checkIndirect refuses a read that may name one of the temporary tables that
-// read others. The catalog cannot see into a session, so what lies beneath is unknown.
-func (s *Statement) checkIndirect(tables []string, settings map[string]string) error {
-	if len(tables) == 0 {
+// CheckTemporary refuses a read that may name a temporary table which reads
+// others. The catalog cannot see into a session, so what lies beneath is unknown.
+func (s *Statement) CheckTemporary(ctx context.Context, text *sqltext.Text) error {
+	if s.Session == nil || !text.Reads {
 		return nil
 	}
-	text := sqltext.Scan(s.SQL)
-	at := slices.IndexFunc(tables, func(table string) bool { return mayName(text, settings, table) })
-	if !text.Reads || at < 0 {
-		return nil
+	state, err := s.Context(ctx)
+	at := slices.IndexFunc(state.indirect, func(table string) bool { return mayName(text, state.Settings, table) })
+	if at < 0 {
+		return err
 	}
 	return &Refusal{
 		Reason: "temporary_view",
-		Cause:  fmt.Sprintf("the statement cannot be read exactly: the temporary table %s reads other tables, which the proxy cannot see", sqltext.QuoteName(tables[at])),
+		Cause:  fmt.Sprintf("the statement cannot be read exactly: the temporary table %s reads other tables, which the proxy cannot see", sqltext.QuoteName(state.indirect[at])),
 		Remedy: "Use a subquery, a lasting view, or CREATE TEMPORARY TABLE … AS SELECT",
 	}
 }
