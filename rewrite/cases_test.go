@@ -164,18 +164,37 @@ func TestApplyGivesWhatExactWouldOrDeclines(t *testing.T) {
 	}
 }
 
-func FuzzExactEndsAndAppliesToItsOwnStatement(f *testing.F) {
+// wantRepeatable also shows that the rewrite of any text ends, and does not panic.
+func wantRepeatable(t *testing.T, request rewrite.Request) {
+	t.Helper()
+	if result, err := rewrite.Exact(request); err == nil {
+		if again, ok := result.Apply(request.SQL); !ok || again != result.SQL {
+			t.Errorf("%q was rewritten as %q, and applied as %q", request.SQL, result.SQL, again)
+		}
+	}
+}
+
+func TestAStatementWithAnyStretchMissingIsStillHandled(t *testing.T) {
+	for _, c := range allCases(t) {
+		request := requestOf(t, c)
+		text := sqltext.Scan(request.SQL)
+		for i, first := range text.Tokens {
+			for _, next := range []int{i + 1, i + 2, i + 3, len(text.Tokens)} {
+				request.SQL = text.SQL[:first.Start] + text.SQL[text.At(next).Start:]
+				wantRepeatable(t, request)
+			}
+		}
+	}
+}
+
+func FuzzExact(f *testing.F) {
 	for _, c := range allCases(f) {
 		f.Add(c.value("query"))
 	}
 	request := requestOf(f, testCase{given: []string{"form: candidate_keys", "form: top_keys"}})
 	f.Fuzz(func(t *testing.T, sql string) {
 		request.SQL = sql
-		if result, err := rewrite.Exact(request); err == nil {
-			if again, ok := result.Apply(sql); !ok || again != result.SQL {
-				t.Errorf("rewritten as %q, and applied as %q", result.SQL, again)
-			}
-		}
+		wantRepeatable(t, request)
 	})
 }
 

@@ -154,6 +154,9 @@ func (d *document) stretch(from, to mark) fragment {
 
 // edited is a span with the edits made in it so far.
 func (d *document) edited(span finder.Span) fragment {
+	if span.Empty() {
+		return nil
+	}
 	return d.between(before(span.First), after(span.End-1))
 }
 

@@ -168,7 +168,7 @@ var generators = strings.Fields("view numbers numbers_mt zeros zeros_mt values g
 // reports false, and declines if it must, where no such name comes first.
 func (d *document) tableArguments(r *reference, args []finder.Span) (name Name, rest []finder.Span, ok bool) {
 	s := r.source.Select
-	if len(args) > 0 {
+	if len(args) > 0 && !args[0].Empty() {
 		parts := d.Split(args[0], ".")
 		first, known := d.constant(parts[0], s)
 		switch {
