@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"iter"
 	"slices"
 
 	"chproxy-dedup/internal/finder"
@@ -46,8 +47,11 @@ func (d *document) isAlias(from *finder.Select, name string) bool {
 // aliasedExpression returns what an alias of the SELECT's list or WITH stands for.
 func (d *document) aliasedExpression(s *finder.Select, name string) (finder.Span, bool) {
 	alias, found := s.Aliases[name]
+	if !found || !d.spend(len(s.Definitions)+s.List.End-s.List.First) {
+		return finder.Span{}, false
+	}
 	for _, item := range slices.Concat(s.Definitions, d.Split(s.List, ",")) {
-		if found && item.Has(alias) {
+		if item.Has(alias) {
 			return finder.Span{First: item.First, End: alias}, true
 		}
 	}
@@ -55,11 +59,11 @@ func (d *document) aliasedExpression(s *finder.Select, name string) (finder.Span
 }
 
 // definitions yields the alias and the expression of each item of WITH that reaches a SELECT.
-func (d *document) definitions(from *finder.Select) func(yield func(string, finder.Span) bool) {
+func (d *document) definitions(from *finder.Select) iter.Seq2[string, finder.Span] {
 	return func(yield func(string, finder.Span) bool) {
 		for s := range from.Scopes {
 			for _, item := range s.Definitions {
-				if !yield(d.Value(item.End-1), finder.Span{First: item.First, End: item.End - 1}) {
+				if !d.spend(item.End-item.First) || !yield(d.Value(item.End-1), finder.Span{First: item.First, End: item.End - 1}) {
 					return
 				}
 			}

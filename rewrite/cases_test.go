@@ -187,6 +187,21 @@ func TestAStatementWithAnyStretchMissingIsStillHandled(t *testing.T) {
 	}
 }
 
+func TestWorkThatGrowsFasterThanTheStatementIsBounded(t *testing.T) {
+	const many = 3000
+	for sql, refused := range map[string]bool{
+		"SELECT 1" + strings.Repeat(" UNION ALL SELECT k FROM log", many):                                              false,
+		"SELECT 1 FROM r" + strings.Repeat(", log", many):                                                              true,
+		"SELECT [1] AS a" + strings.Repeat(", k IN a", many) + " FROM log":                                             true,
+		"WITH " + strings.Repeat("1 AS a, ", many) + "SELECT 1" + strings.Repeat(" UNION ALL SELECT k FROM log", many): true,
+	} {
+		got := outcome(requestOf(t, testCase{given: []string{"query: " + sql}}))[0]
+		if strings.HasPrefix(got, "refused: (nesting_limit)") != refused {
+			t.Errorf("%.60s gave %.100s", sql, got)
+		}
+	}
+}
+
 func FuzzExact(f *testing.F) {
 	for _, c := range allCases(f) {
 		f.Add(c.value("query"))

@@ -33,20 +33,24 @@ func isPartColumn(name string) bool { return slices.Contains(partColumns, name) 
 // except for the old analyzer.
 const anyColumn = "COLUMNS("
 
-// mentionsOf returns the names in a span. One that is qualified is also there with a dot before it.
+// mention adds the name at token i. One that is qualified is also added with a dot before it.
+func (d *document) mention(to map[string]bool, i int) {
+	switch {
+	case d.IsMatcher(i):
+		to[anyColumn] = true
+	case d.Is(i-1, ".") && d.IsName(i):
+		to[d.Value(i)], to["."+d.Value(i)] = true, true
+	case d.IsNameParam(i):
+		to[d.name(i)] = true
+	case d.IsName(i):
+		to[d.Value(i)] = true
+	}
+}
+
 func (d *document) mentionsOf(span finder.Span) map[string]bool {
 	mentions := map[string]bool{}
 	for i := span.First; i < span.End; i++ {
-		switch {
-		case d.IsMatcher(i):
-			mentions[anyColumn] = true
-		case d.Is(i-1, ".") && d.IsName(i):
-			mentions[d.Value(i)], mentions["."+d.Value(i)] = true, true
-		case d.IsNameParam(i):
-			mentions[d.name(i)] = true
-		case d.IsName(i):
-			mentions[d.Value(i)] = true
-		}
+		d.mention(mentions, i)
 	}
 	return mentions
 }
@@ -57,7 +61,7 @@ func (d *document) addOuterMentions(to map[string]bool, span finder.Span) {
 		if d.IsSubquery(i) {
 			i = d.After(i) - 1
 		}
-		maps.Copy(to, d.mentionsOf(token(i)))
+		d.mention(to, i)
 	}
 }
 

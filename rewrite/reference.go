@@ -87,6 +87,10 @@ func (d *document) rewriteSelect(s *finder.Select) {
 		d.checkImplicitTable(s)
 		return
 	}
+	const stepsPerPair = 16
+	if !d.spend(stepsPerPair * len(s.Sources) * (len(s.Sources) - 1)) {
+		return
+	}
 	scope := &scope{Select: s}
 	for _, source := range s.Sources {
 		scope.references = append(scope.references, d.identify(source))
@@ -156,10 +160,11 @@ func (d *document) isCTE(source *finder.Source, name string) (bound, certain boo
 	binding := source.Binding(name)
 	switch {
 	case binding == finder.Unbound:
-		return false, (d.caller == nil || d.caller.Binding(name) == finder.Unbound) && !d.Rebinds(source, name) && !d.namesSibling(source, name)
+		rebound := d.Declares(name) && d.spend(len(d.Sources)) && d.Rebinds(source, name)
+		return false, (d.caller == nil || d.caller.Binding(name) == finder.Unbound) && !rebound && !d.namesSibling(source, name)
 	case binding == finder.Outside:
 		return false, !d.mayUseOldAnalyzer()
-	case binding == finder.Circular && !d.mayUseOldAnalyzer() && d.OnlyWithin(source, name):
+	case binding == finder.Circular && !d.mayUseOldAnalyzer() && d.spend(len(d.Sources)) && d.OnlyWithin(source, name):
 		return false, true
 	case binding == finder.Circular, binding == finder.Forward && d.mayUseOldAnalyzer():
 		return true, false

@@ -16,6 +16,10 @@ const (
 	maxExpandedBytes = 16 << 20
 )
 
+// maxSteps bounds the work that grows faster than the statement, where each of
+// many tables is compared with each of many aliases or other tables.
+const maxSteps = 4 << 20
+
 // rewriter is the state of one call of Exact. The first error sticks, and what
 // is made after it is thrown away.
 type rewriter struct {
@@ -23,6 +27,7 @@ type rewriter struct {
 	err      error
 	result   *Result
 	expanded int // bytes of definitions read
+	steps    int
 	// forced are the settings that must have their safe value everywhere.
 	forced map[string]string
 	// rows is the alias under which added subqueries read.
@@ -80,6 +85,14 @@ func unusedName(text *sqltext.Text, name string) string {
 }
 
 func (w *rewriter) fail(err error) { w.err = cmp.Or(w.err, err) }
+
+// spend reports whether the rewrite may go on, with so many steps more.
+func (w *rewriter) spend(steps int) bool {
+	if w.steps += steps; w.steps > maxSteps && w.err == nil {
+		w.fail(&Refusal{Reason: "nesting_limit", Cause: "the statement has too many tables and aliases to be compared", Remedy: "Split it"})
+	}
+	return w.err == nil
+}
 
 // document is a piece of SQL under rewrite: the statement, or a view's query,
 // a function's body or a filter that it leads to.

@@ -138,12 +138,12 @@ func hasCircle(ctes map[string]cte) bool {
 	return len(free) < len(ctes)
 }
 
+// Declares reports whether any subquery has the name.
+func (s *Statement) Declares(name string) bool { return s.declared[name] }
+
 // Rebinds reports whether a source lies in a named subquery that is also used
 // where the source's name is bound. The server resolves it anew at each use.
 func (s *Statement) Rebinds(source *Source, name string) bool {
-	if !s.declared[name] {
-		return false
-	}
 	for scope := range source.Select.Scopes {
 		for holder, declared := range scope.ctes {
 			usesHolder := func(use *Source) bool {
