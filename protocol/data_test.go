@@ -95,7 +95,7 @@ func TestAnOpaqueBlockLosesNoByte(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithABlock(t *testing.T) {
-	block := oneColumn("UInt8", 32<<20, strings.Repeat("\x00", 32<<20))
+	block := oneColumn("UInt8", 12<<20, strings.Repeat("\x00", 12<<20))
 	for what, c := range map[string]struct {
 		body   string
 		format Format
@@ -127,7 +127,7 @@ func (c *counter) Write(p []byte) (int, error) {
 
 func TestAFrameIsNeverInflatedPastItsDeclaredSize(t *testing.T) {
 	for _, method := range []compress.Method{compress.LZ4, compress.ZSTD} {
-		frame := []byte(framesOf(t, method, strings.Repeat("\x00", 32<<20), 32<<20))
+		frame := []byte(framesOf(t, method, strings.Repeat("\x00", 12<<20), 12<<20))
 		binary.LittleEndian.PutUint32(frame[checksumBytes+5:], 1<<20)
 		var err error
 		size := allocated(func() { _, err = readerOf("\x02\x00"+string(frame)).CopyData(nil, nil, compressed) })

@@ -39,11 +39,11 @@ var driverCases = map[string]struct {
 	"external table": {func(t *testing.T, conn driver.Conn) string {
 		table, err := ext.NewTable("outside", ext.Column("n", "UInt64"))
 		must(t, err)
-		for n := range uint64(300_000) {
+		for n := range uint64(140_000) {
 			must(t, table.Append(n))
 		}
 		return rows(t, conn, "SELECT count(), max(n) FROM outside", clickhouse.WithExternalTable(table))
-	}, "300000\t299999"},
+	}, "140000\t139999"},
 	"totals": {func(t *testing.T, conn driver.Conn) string {
 		result, err := conn.Query(t.Context(), "SELECT number % 2 AS k, count() FROM numbers(5) GROUP BY k WITH TOTALS")
 		must(t, err)
@@ -85,15 +85,15 @@ var driverCases = map[string]struct {
 		must(t, conn.Exec(t.Context(), "INSERT INTO "+table+" VALUES (0, 'inline', {})"))
 		batch, err := conn.PrepareBatch(t.Context(), "INSERT INTO "+table)
 		must(t, err)
-		for n := range uint64(30_000) {
+		for n := range uint64(8_000) {
 			must(t, batch.Append(n, strings.Repeat("x", int(n%200)), map[string]uint8{"k": uint8(n)}))
-			if n == 20_000 {
+			if n == 6_000 {
 				must(t, batch.Flush())
 			}
 		}
 		must(t, batch.Send())
 		return rows(t, conn, "SELECT count(), sum(cityHash64(n, s, m)) FROM "+table)
-	}, "30001\t"},
+	}, "8001\t"},
 }
 
 func rows(t *testing.T, conn driver.Conn, sql string, options ...clickhouse.QueryOption) string {

@@ -66,10 +66,11 @@ func TestATemporaryTableThatReadsOthersIsNeverSilentlyStale(t *testing.T) {
 	} {
 		const count = "SELECT toString(count()) FROM front"
 		setup := []string{"SET allow_experimental_alias_table_engine = 1, param_t = 'front'", fmt.Sprintf(create, database)}
-		eventual, exact := logInTo(t, proxy.Endpoint, "dashboard", database), logInTo(t, proxy.Endpoint, "checkout", database)
-		equal(t, "the eventual count", eventual.run(append(setup, count)...), "3")
-		eventual.run("CREATE TEMPORARY TABLE copy (id UInt8)", "INSERT INTO copy SELECT id FROM front")
-		equal(t, "a read of another table", exact.run(append(setup, countCustomers)...), "2")
+		const exactly = "/* freshness: exact */ "
+		c := logInTo(t, proxy.Endpoint, "dashboard", database)
+		equal(t, "the eventual count", c.run(append(setup, count)...), "3")
+		c.run("CREATE TEMPORARY TABLE ids (id UInt8)", "INSERT INTO ids SELECT id FROM front")
+		equal(t, "an exact read of another table", c.run(exactly+countCustomers), "2")
 		for _, sql := range []string{
 			count,
 			"SELECT count() FROM {t:Identifier}",
@@ -77,7 +78,7 @@ func TestATemporaryTableThatReadsOthersIsNeverSilentlyStale(t *testing.T) {
 			"SELECT 1 AS n SETTINGS additional_result_filter = 'n < (SELECT count() FROM front)'",
 			"CREATE TEMPORARY TABLE copy AS SELECT * FROM `front`",
 		} {
-			_, err := exact.try(sql)
+			_, err := c.try(exactly + sql)
 			mentions(t, err, "chproxy-dedup:", "temporary table", "front")
 		}
 	}
