@@ -122,7 +122,7 @@ func TestEveryAcknowledgedBatchIsStoredOnceUnderFaults(t *testing.T) {
 		running.Go(func() { w.write(t, i%2 == 0, ch.Compression(i/2)) })
 	}
 
-	random, made, replays := rand.New(rand.NewPCG(*faultSeed, 0)), map[string]int{}, 0.0
+	random, made, replays, premature := rand.New(rand.NewPCG(*faultSeed, 0)), map[string]int{}, 0.0, 0
 	for i := range *faultCount {
 		kind := []string{"client leg", "server leg"}[random.IntN(2)]
 		if i%10 == 9 {
@@ -141,9 +141,7 @@ func TestEveryAcknowledgedBatchIsStoredOnceUnderFaults(t *testing.T) {
 			replays += proxy.Metric(t, "insert_replays_total")
 			proxy.Restart(t)
 		case "server killed":
-			if err := f.server.Restart(); err != nil {
-				t.Fatal(err)
-			}
+			premature += f.crashServer()
 		}
 	}
 	stop()
@@ -152,6 +150,6 @@ func TestEveryAcknowledgedBatchIsStoredOnceUnderFaults(t *testing.T) {
 	for _, table := range []string{"source", "t"} {
 		f.expect("SELECT count(), uniqExact(id), max(id) + 1 FROM $."+table, fmt.Sprintf("%s\t%[1]s\t%[1]s", rows))
 	}
-	t.Logf("seed %d: %v; %d batches, %d client retries, %v replays by the proxy",
-		*faultSeed, made, w.acknowledged.Load(), w.retry.Load(), replays+proxy.Metric(t, "insert_replays_total"))
+	t.Logf("seed %d: %v; %d batches, %d client retries, %v replays by the proxy, %d premature log entries",
+		*faultSeed, made, w.acknowledged.Load(), w.retry.Load(), replays+proxy.Metric(t, "insert_replays_total"), premature)
 }

@@ -100,15 +100,14 @@ func TestServerKilledDuringAnInsertIsReplayedWhenItReturns(t *testing.T) {
 		chtest.Eventually(t, "the insert runs", func() bool {
 			return f.exec("SELECT count() FROM system.processes WHERE Settings['insert_deduplication_token'] != '' AND written_rows > 0") == "1"
 		})
-		if err := own.Restart(); err != nil {
-			t.Fatal(err)
-		}
+		f.crashServer()
 		if err := <-result; err != nil {
 			t.Fatal(err)
 		}
 		f.expectRows("parted", 100)
 		f.expectRows("t", 100)
 		f.expectMetric(1, "insert_replays_total")
+		f.proxy.AwaitLog(t, "the server restarted during an insert")
 	}
 }
 

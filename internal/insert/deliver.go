@@ -88,6 +88,7 @@ func (p *Plan) Deliver(ctx context.Context, route Route) error {
 	obstacle := p.replayObstacle(route)
 	if obstacle == nil {
 		if obstacle = p.replay(ctx, route, attempt, began); obstacle == nil {
+			p.warnOfRestart(ctx, attempt, began)
 			return nil
 		}
 	} else if ch.IsException(err) {
@@ -150,6 +151,21 @@ func (p *Plan) replay(ctx context.Context, route Route, attempt Attempt, began t
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	}
+}
+
+// warnOfRestart reports the one replay that can leave rows out. An unreplicated
+// table remembers a token before it commits the part, and no query shows whether
+// the server died in between.
+func (p *Plan) warnOfRestart(ctx context.Context, attempt Attempt, began time.Time) {
+	if !slices.ContainsFunc(p.graph.Stores, func(store Store) bool { return !store.Table.Replicated }) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, replayPatience)
+	defer cancel()
+	if uptime, err := p.count(ctx, attempt.Upstream, "SELECT uptime()"); err == nil && uptime <= int(time.Since(began).Seconds()) {
+		p.planner.log.Warn("the server restarted during an insert, and may have dropped a part of its replay",
+			"table", p.Table, "query_id", attempt.QueryID, "remedy", "If it crashed, check the insert's rows")
 	}
 }
 
