@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"chproxy-dedup/internal/chtest"
 )
@@ -102,25 +102,22 @@ func TestExpressionLateInALargeBodyIsFound(t *testing.T) {
 }
 
 func TestRetryWithEveryFieldIsStoredOnceDespiteAClockDefault(t *testing.T) {
-	for _, protocol := range chtest.Protocols {
-		f := newFixture(t, protocol == clickhouse.Native, server)
+	withDriver(t, "", func(f *fixture, conn driver.Conn) {
 		f.exec("CREATE TABLE $.stamped (id UInt64, note Nullable(String), at DateTime DEFAULT now())" + windowed)
-		f.serve("")
-		conn := chtest.Open(t, f.proxy.DriverOptions(protocol, "ingest"))
 		for range 2 {
 			rows, err := conn.PrepareBatch(t.Context(), f.named("INSERT INTO $.stamped"))
 			if err != nil {
-				t.Fatal(err)
+				f.Fatal(err)
 			}
 			if err := errors.Join(rows.Append(uint64(1), nil, time.Unix(7, 0)), rows.Send()); err != nil {
-				t.Fatal(err)
+				f.Fatal(err)
 			}
 			f.run("INSERT INTO $.stamped VALUES (2, NULL, 7)", `INSERT INTO $.stamped FORMAT JSONEachRow {"id":3,"at":7}`,
 				"INSERT INTO $.stamped FORMAT TSV\n4\t\\N\t1700000000\n", "INSERT INTO $.stamped FORMAT CSVWithNames\nat,id,note\n1700000000,5,\n")
 		}
 		f.expectRows("stamped", 5)
 		f.expectMetric(0, "inserts_unprotected_total")
-	}
+	})
 }
 
 func TestRepeatThroughADistributedTableThatStampsItIsANewWrite(t *testing.T) {
@@ -139,15 +136,12 @@ func TestRepeatThroughADistributedTableThatStampsItIsANewWrite(t *testing.T) {
 }
 
 func TestRetryOfValuesWithSteadyExpressionsIsStoredOnce(t *testing.T) {
-	for _, protocol := range chtest.Protocols {
-		f := newFixture(t, protocol == clickhouse.Native, server)
+	withDriver(t, "", func(f *fixture, conn driver.Conn) {
 		f.exec("CREATE TABLE $.prices (id UInt64, price Float64)" + windowed)
-		f.serve("")
-		conn := chtest.Open(t, f.proxy.DriverOptions(protocol, "ingest"))
 		for range 2 {
 			// The driver writes a float as a call of cast.
 			if err := conn.Exec(t.Context(), f.named("INSERT INTO $.prices VALUES (?, ?)"), 1, 1.5); err != nil {
-				t.Fatal(err)
+				f.Fatal(err)
 			}
 			f.run("INSERT INTO $.prices VALUES (2, sqrt(2))")
 		}
@@ -155,7 +149,7 @@ func TestRetryOfValuesWithSteadyExpressionsIsStoredOnce(t *testing.T) {
 		f.serve(rule("token: request"))
 		f.run("INSERT INTO $.prices VALUES (3, sqrt(3))", "INSERT INTO $.prices VALUES (3, sqrt(3))")
 		f.expectRows("prices", 4)
-	}
+	})
 }
 
 func TestIdentifierParameterGetsNoContentToken(t *testing.T) {

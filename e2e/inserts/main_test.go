@@ -17,6 +17,8 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"chproxy-dedup/internal/chtest"
 	"chproxy-dedup/internal/proxytest"
@@ -64,6 +66,18 @@ type fixture struct {
 func onBoth(t *testing.T, test func(f *fixture)) {
 	t.Run("native", func(t *testing.T) { test(newFixture(t, true, server)) })
 	t.Run("http", func(t *testing.T) { test(newFixture(t, false, server)) })
+}
+
+// withDriver is onBoth with a proxy, and clickhouse-go connected to it. That driver sends no query id.
+func withDriver(t *testing.T, rules string, test func(f *fixture, conn driver.Conn)) {
+	onBoth(t, func(f *fixture) {
+		f.serve(rules)
+		protocol := clickhouse.HTTP
+		if f.native {
+			protocol = clickhouse.Native
+		}
+		test(f, chtest.Open(f.T, f.proxy.DriverOptions(protocol, "ingest")))
+	})
 }
 
 func newFixture(t *testing.T, native bool, on *chtest.Server) *fixture {

@@ -7,9 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
-
-	"chproxy-dedup/internal/chtest"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 )
 
 func TestModesDecideWhatARepeatIs(t *testing.T) {
@@ -28,17 +26,14 @@ func TestModesDecideWhatARepeatIs(t *testing.T) {
 }
 
 func TestQueryIDModeWithoutAnIDKeepsEveryRequest(t *testing.T) {
-	for _, protocol := range chtest.Protocols {
-		f := newFixture(t, protocol == clickhouse.Native, server)
-		f.serve(rule("token: query_id"))
-		conn := chtest.Open(t, f.proxy.DriverOptions(protocol, "ingest")) // which sends no id
+	withDriver(t, rule("token: query_id"), func(f *fixture, conn driver.Conn) {
 		for range 2 {
 			if err := conn.Exec(t.Context(), f.named("INSERT INTO $.t VALUES (1)")); err != nil {
-				t.Fatal(err)
+				f.Fatal(err)
 			}
 		}
 		f.expectRows("t", 2)
-	}
+	})
 }
 
 func TestOffAndDryRunChangeNothing(t *testing.T) {
