@@ -18,7 +18,7 @@ const (
 // newXZReader holds all blocks to the dictionary that the first one states, if that is a large one.
 func newXZReader(source *bufio.Reader, w *window) (io.Reader, error) {
 	start, err := source.Peek(xzStartBytes)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut
+	if err != nil && err != io.EOF {
 		return nil, err
 	}
 	size := min(max(xzDictionary(start), ordinaryWindowBytes), maxWindowBytes)

@@ -25,7 +25,7 @@ type zstdFrames struct {
 func (z *zstdFrames) next(source *bufio.Reader) (_ io.Reader, err error) {
 	var header zstd.Header
 	start, peekErr := source.Peek(zstd.HeaderMaxSize)
-	if peekErr != nil && peekErr != io.EOF { //nolint:errorlint // a wrapped EOF is a body that was cut
+	if peekErr != nil && peekErr != io.EOF {
 		return nil, peekErr
 	}
 	if err := header.Decode(start); err != nil {
