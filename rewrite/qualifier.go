@@ -98,6 +98,24 @@ func (d *document) checkSelfJoin(scope *scope, r *reference) *Refusal {
 	return nil
 }
 
+// keepsName reports whether, within s, a table's name as a qualifier means r.
+// Of different sources that answer to it the analyzer takes the first. The old
+// analyzer, and a subquery of r's SELECT, take one that goes by that name.
+func (d *document) keepsName(s *finder.Select, r *reference) bool {
+	name := r.table.Name.Table
+	inOrder := s == r.source.Select && !d.usesOldAnalyzer(s)
+	for _, other := range s.Sources {
+		switch {
+		case other == r.source && inOrder:
+			return true
+		case other == r.source:
+		case d.visibleName(other) == name, inOrder && other.Kind == finder.Table && d.name(other.Name) == name && d.sourceName(other) != r.table.Name:
+			return false
+		}
+	}
+	return true
+}
+
 // requalify rewrites database.table.column, and table.column where the table
 // has another alias. A subquery answers to its alias alone.
 func (d *document) requalify(scope *scope, r *reference) {
@@ -114,8 +132,8 @@ func (d *document) requalify(scope *scope, r *reference) {
 			if s != scope.Select && other.Kind == finder.Table && d.sourceName(other) == name {
 				return
 			}
-			bare = bare && (other == r.source || d.visibleName(other) != name.Table)
 		}
+		bare = bare && d.keepsName(s, r)
 		for _, first := range s.Paths {
 			second := d.After(first) + 1
 			if d.name(first) == name.Database && d.Is(d.After(second), ".") && d.name(second) == name.Table {

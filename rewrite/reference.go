@@ -3,6 +3,7 @@ package rewrite
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"chproxy-dedup/internal/finder"
 	"chproxy-dedup/internal/sqltext"
@@ -277,7 +278,12 @@ func (d *document) checkImplicitTable(s *finder.Select) {
 		return
 	}
 	first := len(d.result.Reads)
-	read := d.nested("SELECT * FROM "+sqltext.QuoteName(name), finder.Parse, s)
+	// The server splits the value at its dots, and knows no quotes in it.
+	parts := strings.Split(name, ".")
+	for i, part := range parts {
+		parts[i] = sqltext.QuoteName(part)
+	}
+	read := d.nested("SELECT * FROM "+strings.Join(parts, "."), finder.Parse, s)
 	if read.rewrite(); read.changed() {
 		d.declineFrom(first, "setting", "implicit_table_at_top_level reads it without naming it", "Write the table in a FROM clause")
 	}

@@ -96,6 +96,7 @@ func TestBufferAliasAndMaterializedViewsFollowTheirTable(t *testing.T) {
 		"CREATE TABLE @.log_buffer AS @.r ENGINE = Buffer(@, log"+hours,
 		"CREATE TABLE @.sums_buffer AS @.r ENGINE = Buffer(@, sums"+hours,
 		"CREATE TABLE @.alias ENGINE = Alias(@, log) SETTINGS allow_experimental_alias_table_engine = 1",
+		"CREATE TABLE @.dotted_alias ENGINE = Alias(@.log) SETTINGS allow_experimental_alias_table_engine = 1",
 		"CREATE MATERIALIZED VIEW @.inner_r ENGINE = ReplacingMergeTree(v) ORDER BY k AS SELECT * FROM @.log",
 		"CREATE MATERIALIZED VIEW @.inner_log ENGINE = MergeTree ORDER BY k AS SELECT * FROM @.log",
 		"CREATE MATERIALIZED VIEW @.narrow TO @.log AS SELECT k, s FROM @.sums",
@@ -105,7 +106,7 @@ func TestBufferAliasAndMaterializedViewsFollowTheirTable(t *testing.T) {
 		"INSERT INTO @.log_buffer VALUES (1, 'new', 2, 0), (2, 'gone', 2, 1)")
 	l.want("SELECT s FROM r_buffer ORDER BY k", "('new'),('kept')")
 	l.want("SELECT s FROM log_buffer ORDER BY k", "('new'),('kept')")
-	for _, table := range []string{"alias", "inner_r", "inner_log"} {
+	for _, table := range []string{"alias", "dotted_alias", "inner_r", "inner_log"} {
 		l.want("SELECT s FROM "+table+" ORDER BY k", "('old'),('old'),('kept')")
 	}
 	l.wantRefusal("SELECT count() FROM sums_buffer", "@.sums_buffer", "Buffer")

@@ -49,6 +49,7 @@ func TestWhatCannotBeProvedIsRefusedWithTableCauseAndRemedy(t *testing.T) {
 		"SELECT count() FROM remote('" + server.Native + "', shop.orders)":                                               {"shop.orders", "another server", "Distributed"},
 		"SELECT count() FROM remote('" + server.Native + "', view(SELECT * FROM shop.orders))":                           {"shop.orders", "another server"},
 		"SELECT count() SETTINGS implicit_table_at_top_level = 'orders'":                                                 {"shop.orders", "FROM"},
+		"SELECT count() SETTINGS implicit_table_at_top_level = 'crm.orders'":                                             {"crm.orders", "FROM"},
 		"SELECT count() FROM tickets SETTINGS profile = 'risky'":                                                         {"shop.tickets", "profile"},
 		"INSERT INTO FUNCTION null('n UInt64') VALUES ((SELECT count() FROM orders))":                                    {"shop.orders", "VALUES"},
 	} {

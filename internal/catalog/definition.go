@@ -77,6 +77,9 @@ func (t *Table) readTarget(text *sqltext.Text, args []argument) {
 		t.Target = Name{cmp.Or(names[0], t.Database), names[1]}
 	case t.Engine == "Alias" && len(names) == 1:
 		t.Target = Name{t.Database, names[0]}
+		if database, table, qualified := strings.Cut(names[0], "."); qualified {
+			t.Target = Name{database, table}
+		}
 	case t.Engine == "Merge" && len(names) == 2:
 		t.Children = &Pattern{Database: names[0], Table: names[1]}
 	case t.Engine == "Merge" && len(args) == 2 && text.Is(args[0].first, "REGEXP") && args[0].end == args[0].first+4 && args[1].end == args[1].first+1:
