@@ -62,9 +62,9 @@ func TestValuesAreJudgedAlikeInPiecesOfAnySize(t *testing.T) {
 	for want, cases := range map[verdict][]string{
 		{constant: true}: {
 			"", "(1, -2.5e3, 0xFF, NULL, true, [inf], {'a': 1}, 2 * 3);", `('now()', 'it''s (SELECT', 'a\' SELECT')`,
-			"(toDateTime('2026-01-01 00:00:00', 'UTC'), map('a', 1))", "({x:Array(UInt8)})",
+			"(toDateTime('2026-01-01 00:00:00', 'UTC'), map('a', 1))", "({x:Array(UInt8)})", "(cast(1.5, 'Float64'))",
 		},
-		{}: {"(now())", "(1, DEFAULT)", "(7up())", "({'a': rand()})", "({x:UInt8}, now())", "(1 /* ' */, now(), '')", "($$a$$)", "(now(), 'SELECT')"},
+		{}: {"(now())", "(cast(now(), 'Date'))", "(1, DEFAULT)", "(7up())", "({'a': rand()})", "({x:UInt8}, now())", "(1 /* ' */, now(), '')", "($$a$$)", "(now(), 'SELECT')"},
 		{subquery: true}: {
 			"((SELECT 1))", "(now(), (select 1))", "(1 -- '\n, (SELECT 1))", "(1 // '\n, (SELECT 1))", "(1 # '\n, (SELECT 1))",
 			"($$'$$, (SELECT 1))", "(‘'’, (SELECT 1))", "(1 AS `'`, (SELECT 1))", `('\\', (SELECT 1))`,

@@ -34,7 +34,7 @@ const (
 )
 
 // constantWords are literals, and the functions that drivers write around them.
-var constantWords = strings.Fields(`null true false inf infinity nan x b array tuple map unhex
+var constantWords = strings.Fields(`null true false inf infinity nan x b array tuple map unhex cast
 	todate todate32 todatetime todatetime64 touuid toipv4 toipv6 tofixedstring tostring
 	todecimal32 todecimal64 todecimal128 todecimal256 tofloat32 tofloat64
 	toint8 toint16 toint32 toint64 toint128 toint256 touint8 touint16 touint32 touint64 touint128 touint256
