@@ -53,7 +53,7 @@ func BenchmarkPointRead(b *testing.B) {
 }
 
 func BenchmarkBusyClients(b *testing.B) {
-	const clients, readsEach = 64, 25
+	const clients, readsEach, rounds = 64, 25, 16
 	server := pointServer(b)
 	burst := func(through hop, format string) func(int) {
 		var connections []*ch.Client
@@ -73,9 +73,15 @@ func BenchmarkBusyClients(b *testing.B) {
 			busy.Wait()
 		}
 	}
-	medians := alternate(7, burst(startProxy(b, everyTableExact, server), plainPointRead), burst(startHAProxy(b, server), finalPointRead))
-	f := compare("64 busy clients: time per read, beside haproxy", medians[0], medians[1], 1/0.9)
-	f.detail = fmt.Sprintf("%.0f reads/s, beside %.0f", clients*readsEach/medians[0].Seconds(), clients*readsEach/medians[1].Seconds())
+	// Throughput is all reads over all time, so slow bursts count too.
+	const reads = clients * readsEach * rounds
+	times := timeInTurn(rounds, burst(startProxy(b, everyTableExact, server), plainPointRead), burst(startHAProxy(b, server), finalPointRead))
+	var ours, theirs time.Duration
+	for round := range rounds {
+		ours, theirs = ours+times[0][round], theirs+times[1][round]
+	}
+	f := compare("64 busy clients: time per read, beside haproxy", ours, theirs, 1/0.9)
+	f.detail = fmt.Sprintf("%.0f reads/s, beside %.0f", reads/ours.Seconds(), reads/theirs.Seconds())
 	report(f)
 }
 

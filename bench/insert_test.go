@@ -20,7 +20,7 @@ import (
 const insertBlocks, blockRows = 20, 100_000
 
 func BenchmarkTokenedInsert(b *testing.B) {
-	const rounds = 11
+	const rounds = 21
 	server := chtest.New(b, chtest.Options{})
 	blocks := eventBlocks()
 	proxy := proxytest.StartProcess(b, "", server.Endpoint)

@@ -94,9 +94,9 @@ func read(b *testing.B, client *ch.Client, sql string) (rows int, err error) {
 	return result.Rows(), err
 }
 
-// alternate times the contenders in turn, so that a change in the machine's
-// load hits all alike, and returns the median of each.
-func alternate(rounds int, contenders ...func(round int)) []time.Duration {
+// timeInTurn returns each contender's time in each round. They take turns, so
+// that a change in the machine's load hits all alike.
+func timeInTurn(rounds int, contenders ...func(round int)) [][]time.Duration {
 	samples := make([][]time.Duration, len(contenders))
 	for round := range rounds {
 		for turn := range contenders {
@@ -106,9 +106,13 @@ func alternate(rounds int, contenders ...func(round int)) []time.Duration {
 			samples[who] = append(samples[who], time.Since(began))
 		}
 	}
-	medians := make([]time.Duration, len(contenders))
-	for who := range medians {
-		medians[who] = median(samples[who])
+	return samples
+}
+
+// alternate returns the median of each contender's times.
+func alternate(rounds int, contenders ...func(round int)) (medians []time.Duration) {
+	for _, times := range timeInTurn(rounds, contenders...) {
+		medians = append(medians, median(times))
 	}
 	return medians
 }
