@@ -15,7 +15,7 @@ import (
 
 const (
 	// bufferSize makes system calls a small part of relaying a large result.
-	bufferSize = 128 << 10
+	bufferSize = 256 << 10
 	// idleSize holds a usual query whole, and is all that an idle peer costs.
 	idleSize = 1 << 10
 )

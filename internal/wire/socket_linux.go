@@ -10,14 +10,15 @@ import (
 	"unsafe"
 )
 
-// shortBytes is more than a usual query, or the reply to a point read.
-const shortBytes = 4 << 10
+// busyBytes take a few milliseconds to relay, less than the runtime's time slice.
+const busyBytes = 4 << 20
 
-// Socket returns conn for one reader and one writer at a time, with short
-// transfers made cheaper. An ordinary system call in an idle process wakes the
-// runtime's monitor thread, which then polls: that costs more than relaying a
-// short query does. A socket never blocks, so it needs no monitor. Bulk
-// transfers still wake it, since it is also what preempts a busy goroutine.
+// Socket returns conn for one reader and one writer at a time, with transfers
+// made cheaper. An ordinary system call in an idle process wakes the runtime's
+// monitor thread, which then polls: that costs more than relaying a short query
+// does, and adds much to a large result. A socket never blocks, so it needs no
+// monitor. A reader that goes on without waiting still wakes it, since it is
+// also what preempts a busy goroutine.
 func Socket(conn net.Conn) io.ReadWriter {
 	if plain, ok := conn.(syscall.Conn); ok {
 		if raw, err := plain.SyscallConn(); err == nil {
@@ -30,22 +31,28 @@ func Socket(conn net.Conn) io.ReadWriter {
 type socket struct {
 	conn net.Conn
 	raw  syscall.RawConn
-	bulk bool // the last read was long
+	// unpaused counts the bytes read since a read last had to wait.
+	unpaused int
 }
 
-func (s *socket) Read(p []byte) (n int, err error) {
-	if s.bulk || len(p) == 0 {
-		n, err = s.conn.Read(p)
-	} else if n, err = transfer(s.raw.Read, syscall.SYS_READ, p); n == 0 && err == nil {
+func (s *socket) Read(p []byte) (int, error) {
+	if s.unpaused >= busyBytes || len(p) == 0 {
+		s.unpaused = 0
+		return s.conn.Read(p)
+	}
+	n, waited, err := transfer(s.raw.Read, syscall.SYS_READ, p)
+	if waited {
+		s.unpaused = 0
+	}
+	if s.unpaused += n; n == 0 && err == nil {
 		err = io.EOF
 	}
-	s.bulk = n > shortBytes
 	return n, err
 }
 
 func (s *socket) Write(p []byte) (n int, err error) {
-	if len(p) > 0 && len(p) <= shortBytes {
-		if n, err = transfer(s.raw.Write, syscall.SYS_WRITE, p); err != nil || n == len(p) {
+	if len(p) > 0 && len(p) <= bufferSize {
+		if n, _, err = transfer(s.raw.Write, syscall.SYS_WRITE, p); err != nil || n == len(p) {
 			return n, err
 		}
 	}
@@ -54,22 +61,23 @@ func (s *socket) Write(p []byte) (n int, err error) {
 }
 
 // transfer has whenReady repeat a read or a write until it gives something other than EAGAIN.
-func transfer(whenReady func(func(fd uintptr) bool) error, call uintptr, p []byte) (int, error) {
+func transfer(whenReady func(func(fd uintptr) bool) error, call uintptr, p []byte) (_ int, waited bool, _ error) {
 	var n uintptr
 	var errno syscall.Errno
 	err := whenReady(func(fd uintptr) bool {
 		for errno = syscall.EINTR; errno == syscall.EINTR; {
 			n, _, errno = syscall.RawSyscall(call, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)))
 		}
+		waited = waited || errno == syscall.EAGAIN
 		return errno != syscall.EAGAIN
 	})
 	switch {
 	case err != nil:
-		return 0, err
+		return 0, waited, err
 	case errno != 0:
-		return 0, os.NewSyscallError("socket", errno)
+		return 0, waited, os.NewSyscallError("socket", errno)
 	}
-	return int(n), nil
+	return int(n), waited, nil
 }
 
 // Silent reports, without blocking, that the peer has neither sent anything nor closed.

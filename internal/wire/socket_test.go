@@ -32,13 +32,13 @@ func TestASocketCarriesShortAndLongWritesThroughAFullBuffer(t *testing.T) {
 	if err := near.SetWriteBuffer(16 << 10); err != nil {
 		t.Fatal(err)
 	}
-	sent := make([]byte, 1<<20)
+	sent := make([]byte, 6<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
 	go func() {
 		defer near.Close()
 		out, sizes := Socket(near), rand.New(rand.NewPCG(1, 2))
 		for rest := sent; len(rest) > 0; {
-			size := min(len(rest), sizes.IntN(6000))
+			size := min(len(rest), sizes.IntN(1<<sizes.IntN(21)+1))
 			if n, err := out.Write(rest[:size]); n != size || err != nil {
 				t.Errorf("wrote %d of %d bytes: %v", n, size, err)
 			}
@@ -47,6 +47,21 @@ func TestASocketCarriesShortAndLongWritesThroughAFullBuffer(t *testing.T) {
 	}()
 	if got, err := io.ReadAll(Socket(far)); err != nil || !bytes.Equal(got, sent) {
 		t.Errorf("got %d of %d bytes, and the error %v", len(got), len(sent), err)
+	}
+}
+
+func TestASocketThatNeverWaitsLosesNoByte(t *testing.T) {
+	near, far := connected(t)
+	sent, got := make([]byte, 16<<10), make([]byte, 16<<10)
+	in, random := Socket(far), rand.NewChaCha8([32]byte{})
+	for piece := range 1024 {
+		_, _ = random.Read(sent)
+		if _, err := near.Write(sent); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.ReadFull(in, got); err != nil || !bytes.Equal(got, sent) {
+			t.Fatalf("piece %d differs, with the error %v", piece, err)
+		}
 	}
 }
 
