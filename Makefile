@@ -20,11 +20,11 @@ build:
 	CGO_ENABLED=0 go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
 
 demo: build
-	CGO_ENABLED=0 go build -o bin/demo ./internal/demo
+	CGO_ENABLED=0 go build -o bin/demo ./internal/tools/demo
 	@exec bin/demo
 
 clickhouse:
-	CGO_ENABLED=0 go run ./internal/chtest/fetch
+	CGO_ENABLED=0 go run ./internal/testkit/chtest/fetch
 
 test: clickhouse
 	$(GOTEST) ./...
@@ -36,8 +36,8 @@ test-cluster:
 
 # These spend most of their time waiting for the server, so they run side by side.
 cluster-replicas:
-	$(CLUSTER_TEST) -p 1 ./internal/chtest ./e2e/cluster ./e2e/catalog
-	$(CLUSTER_TEST) ./internal/audit -run OnReplicas
+	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster ./e2e/catalog
+	$(CLUSTER_TEST) ./internal/tools/doctor -run OnReplicas
 cluster-queued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(QUEUED)'
 cluster-unqueued:

@@ -5,7 +5,7 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func BenchmarkFreshnessWindow(b *testing.B) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func BenchmarkCatalogFor20UsersAnd500Tables(b *testing.B) { catalogCost(b, 20, 500) }

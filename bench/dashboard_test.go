@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // The workload is model-written. Its tables have 3% of their rows updated, in parts that stay unmerged.

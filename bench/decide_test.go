@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/answers"
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/failover"
-	"chproxy-dedup/internal/metrics"
-	"chproxy-dedup/internal/pipeline"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/metrics"
+	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/reads/answers"
+	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // certificate returns a file with a certificate for 127.0.0.1 and its key, and what a client needs to trust it.

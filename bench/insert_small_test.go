@@ -10,7 +10,7 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func BenchmarkSmallInsertsAmong10Tables(b *testing.B) { smallInserts(b, 10) }

@@ -13,8 +13,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/klauspost/compress/zstd"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // 20 blocks of 100,000 rows of 50 bytes.

@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // webClient keeps its connection.

@@ -13,8 +13,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/prometheus/procfs"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // hop is a process between the client and the server.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 const (

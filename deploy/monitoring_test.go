@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.yaml.in/yaml/v3"
 
-	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/proxy/metrics"
 )
 
 func readFile(t *testing.T, path string) string {

@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // run returns the output of a command that must succeed. env is added to the test's own.

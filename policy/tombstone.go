@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // Tombstone says how a table marks a deleted row. At most one of Column and

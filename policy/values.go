@@ -14,7 +14,7 @@ import (
 	"time"
 	"unicode"
 
-	"chproxy-dedup/internal/spelling"
+	"chproxy-dedup/internal/tools/spelling"
 )
 
 // suggest returns "; did you mean …?" for the nearest name, or nothing if none is near.

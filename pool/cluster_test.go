@@ -9,7 +9,7 @@ import (
 	"slices"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func clusterNamed(names ...string) *Cluster {

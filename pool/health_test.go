@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/pool"
 	"chproxy-dedup/protocol"
 )

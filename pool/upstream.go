@@ -18,7 +18,7 @@ import (
 	"github.com/pires/go-proxyproto"
 	"golang.org/x/sync/singleflight"
 
-	"chproxy-dedup/internal/tap"
+	"chproxy-dedup/internal/wire/tap"
 )
 
 const (

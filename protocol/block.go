@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"chproxy-dedup/internal/column"
 	"chproxy-dedup/internal/wire"
+	"chproxy-dedup/internal/wire/column"
 )
 
 // Block describes a packet that carries a block of rows.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/go-faster/city"
 
-	"chproxy-dedup/internal/column"
-	"chproxy-dedup/internal/frame"
+	"chproxy-dedup/internal/wire/column"
+	"chproxy-dedup/internal/wire/frame"
 )
 
 // CopyData copies a client's Data or Scalar packet to raw, as it arrives.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/compress"
 
-	"chproxy-dedup/internal/frame"
 	"chproxy-dedup/internal/wire"
+	"chproxy-dedup/internal/wire/frame"
 )
 
 // framesOf cuts a block into frames of at most size bytes.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"chproxy-dedup/internal/column"
-	"chproxy-dedup/internal/frame"
 	"chproxy-dedup/internal/wire"
+	"chproxy-dedup/internal/wire/column"
+	"chproxy-dedup/internal/wire/frame"
 )
 
 // maxInflatedBytes is the largest frame that is inflated.

@@ -3,8 +3,8 @@ package protocol
 import (
 	"io"
 
-	"chproxy-dedup/internal/column"
-	"chproxy-dedup/internal/frame"
+	"chproxy-dedup/internal/wire/column"
+	"chproxy-dedup/internal/wire/frame"
 )
 
 // ServerCode is the kind of a server's packet.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/keys"
 )
 
 // access is what the server lets the caller do with a table.

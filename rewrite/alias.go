@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // An alias beats a column or a table of the same name, also in the subqueries

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // A view that reads with its definer's rights cannot be expanded for everyone,

@@ -3,8 +3,8 @@ package rewrite
 import (
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // argument is a value given to a parameterised view.

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // A table that keeps every row is brought up to date from a batch of changes in two steps. If the

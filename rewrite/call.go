@@ -4,8 +4,8 @@ import (
 	"maps"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // rewriteCall makes a SQL function exact, by defining a lambda of the same

@@ -4,9 +4,9 @@ import (
 	"regexp"
 	"slices"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // A statement that stores its result gets each key's current row, deleted or not,

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/rewrite"
 )
 

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strconv"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

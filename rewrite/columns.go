@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // partColumns are the virtual columns that differ between the rows of one key.

@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // filters are what the levels around a table say of the rows that can reach the answer.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/rowexpr"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/rowexpr"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // declaration is what only the CREATE statement tells.

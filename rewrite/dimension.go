@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // A rollup may keep a dimension in its partition key alone. Merges never add up across partitions, but FINAL does,

@@ -1,8 +1,8 @@
 package rewrite
 
 import (
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // document is a piece of SQL under rewrite: the statement, or a view's query,

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/rowexpr"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/rowexpr"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 func (t *Table) engine() engine.Engine { return engine.Of(t.Engine) }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // An index or the partition key can skip a key's newest row only if the statement filters on their columns.

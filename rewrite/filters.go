@@ -3,8 +3,8 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // Two settings hold SQL. It can read tables, and the first runs where PREWHERE does.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // mark is a place between tokens. Unlike a byte offset, it holds for every

@@ -3,9 +3,9 @@ package rewrite
 import (
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // identifyFunction follows a table function to the tables that it reads.

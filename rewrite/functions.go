@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/volatile"
 )
 
 // A cheaper form tries a condition on superseded rows too, so it must know which functions no value makes fail.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // guard is a setting that FINAL needs on some tables. It is pinned in a subquery around the table.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // resolver follows the sources of a document to the tables that hold their rows.

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // moveKeyFilters moves the conditions on the key to before the deduplication, where they reach the primary index.

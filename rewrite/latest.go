@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 func (q *subquery) keyOf(log *versionLog) []fragment {

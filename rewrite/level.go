@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // level is a SELECT whose names can be traced to the columns of stored tables.

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/policy"
 )
 

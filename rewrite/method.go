@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

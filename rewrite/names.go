@@ -3,8 +3,8 @@ package rewrite
 import (
 	"maps"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // names tells what the names of a text stand for.

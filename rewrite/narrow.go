@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/policy"
 )
 

@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 var noJoinSwap = Override{"query_plan_join_swap_table", "false"}

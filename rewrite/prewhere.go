@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // placement is where a PREWHERE goes. Left in place it runs before

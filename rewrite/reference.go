@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

@@ -1,7 +1,7 @@
 package rewrite
 
 import (
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

@@ -3,10 +3,10 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // scattered reports whether the rows of one key may lie on several shards.

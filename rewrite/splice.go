@@ -1,6 +1,6 @@
 package rewrite
 
-import "chproxy-dedup/internal/finder"
+import "chproxy-dedup/internal/sql/finder"
 
 // splice edits the text of a planned reference.
 func (s *scope) splice(r *reference) {

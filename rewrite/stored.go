@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // Stored rows give the answer of the current ones if all of this holds:

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
 )
 
 // What FINAL returns from a SummingMergeTree depends on which columns are

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/finder"
+	"chproxy-dedup/internal/sql/finder"
 )
 
 // survey learns whether the `final` setting alone would make a view exact,

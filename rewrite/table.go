@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/keys"
+	"chproxy-dedup/internal/schema/keys"
 )
 
 func (t *Table) column(name string) (Column, bool) {

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // target returns the table that the statement writes, or the zero Name.

@@ -3,9 +3,9 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/rowexpr"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/rowexpr"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // text is a piece of SQL with the edits made to it.

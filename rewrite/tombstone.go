@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/tombstone"
+	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // findTombstone gives the leaf its rule's test of a live row, unless the statement is to copy deleted rows too.

@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"strings"
 
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/keys"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // maxTop is the longest LIMIT for which looking up each key can pay.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/finder"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 

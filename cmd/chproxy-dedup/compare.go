@@ -8,7 +8,7 @@ import (
 	"io"
 	"time"
 
-	"chproxy-dedup/internal/compare"
+	"chproxy-dedup/internal/tools/compare"
 )
 
 var compareCommand = command{

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/compare"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/tools/compare"
 )
 
 // shop has 1,000 customers in 1,200 rows, and products without a duplicate.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/compare"
+	"chproxy-dedup/internal/tools/compare"
 )
 
 func TestCompareLooksInsideViews(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"io"
 	"time"
 
-	"chproxy-dedup/internal/audit"
+	"chproxy-dedup/internal/tools/doctor"
 )
 
 var doctorCommand = command{
@@ -23,7 +23,7 @@ chproxy-dedup doctor --config policies.yaml --duplicates --time-limit 1m`,
 		var source policySource
 		source.define(flags)
 		login := defineLogin(flags)
-		var options audit.Options
+		var options doctor.Options
 		flags.Func("table", "check only the tables that match this `pattern`, such as 'shop.*'; may be repeated", func(pattern string) error {
 			options.Tables = append(options.Tables, pattern)
 			return nil
@@ -45,7 +45,7 @@ chproxy-dedup doctor --config policies.yaml --duplicates --time-limit 1m`,
 			if *duplicates {
 				options.MeasureFor = *limit
 			}
-			report, err := doctor(ctx, source, options)
+			report, err := runDoctor(ctx, source, options)
 			if err != nil {
 				return withLoginAdvice(err)
 			}
@@ -54,17 +54,17 @@ chproxy-dedup doctor --config policies.yaml --duplicates --time-limit 1m`,
 	},
 }
 
-func doctor(ctx context.Context, source policySource, options audit.Options) (*audit.Report, error) {
+func runDoctor(ctx context.Context, source policySource, options doctor.Options) (*doctor.Report, error) {
 	upstreams, err := source.connect()
 	if err != nil {
 		return nil, err
 	}
 	defer upstreams.close()
 	options.Policy, options.Cluster = upstreams.policy, upstreams.cluster
-	return audit.Run(ctx, options)
+	return doctor.Run(ctx, options)
 }
 
-func printReport(out io.Writer, report *audit.Report, asJSON, all bool) (err error) {
+func printReport(out io.Writer, report *doctor.Report, asJSON, all bool) (err error) {
 	if asJSON {
 		err = printJSON(out, report)
 	} else {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"flag"
 
-	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/proxy/pipeline"
 )
 
 var explainCommand = command{

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/insert"
-	"chproxy-dedup/internal/pipeline"
+	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/reads"
 )
 

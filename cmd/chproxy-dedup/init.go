@@ -6,9 +6,9 @@ import (
 	"io"
 	"log/slog"
 
-	"chproxy-dedup/internal/audit"
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/server"
+	"chproxy-dedup/internal/proxy/server"
+	"chproxy-dedup/internal/tools/doctor"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
 
@@ -41,7 +41,7 @@ CLICKHOUSE_PASSWORD=... chproxy-dedup init --upstream ch1:9440 --secure --user a
 			defer cluster.Close()
 			tables := catalog.New(cluster, policy.Account{})
 			defer tables.Close()
-			draft, err := audit.Draft(ctx, tables.For(login()), start.Upstreams[0])
+			draft, err := doctor.Draft(ctx, tables.For(login()), start.Upstreams[0])
 			if err != nil {
 				return withLoginAdvice(err)
 			}

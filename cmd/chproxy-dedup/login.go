@@ -8,7 +8,7 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 // defineLogin adds --user. The password is never a flag, which other users could read.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func runCommand(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {

@@ -10,13 +10,13 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/audit"
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/claims"
-	"chproxy-dedup/internal/pipeline"
-	"chproxy-dedup/internal/spelling"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/claims"
+	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/tools/doctor"
+	"chproxy-dedup/internal/tools/spelling"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // notesOn says what the proxy would leave to the server or pass over without a word.
@@ -29,11 +29,11 @@ func notesOn(ctx context.Context, upstreams *connection, stmt *statement.Stateme
 	for _, name := range slices.Concat(explanation.Missing, missingTarget(ctx, view, stmt, text)) {
 		notes = append(notes, missingTable(ctx, view, name))
 	}
-	planned := audit.Statement{SQL: stmt.SQL, Database: stmt.Database}
+	planned := doctor.Statement{SQL: stmt.SQL, Database: stmt.Database}
 	for _, table := range explanation.Tables {
 		planned.Tables = append(planned.Tables, table.Name)
 	}
-	remarks, err := audit.Remarks(ctx, view, upstreams.policy, planned)
+	remarks, err := doctor.Remarks(ctx, view, upstreams.policy, planned)
 	if err != nil {
 		notes = append(notes, "its tables could not be checked for wrong numbers: "+err.Error())
 	}

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"chproxy-dedup/internal/pipeline"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 // poser is the flags with which a command sends a statement as any caller would.

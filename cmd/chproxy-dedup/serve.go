@@ -10,7 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"chproxy-dedup/internal/server"
+	"chproxy-dedup/internal/proxy/server"
 	"chproxy-dedup/policy"
 )
 

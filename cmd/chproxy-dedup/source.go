@@ -4,8 +4,8 @@ import (
 	"flag"
 	"log/slog"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/server"
+	"chproxy-dedup/internal/proxy/server"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )

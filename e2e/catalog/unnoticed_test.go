@@ -11,9 +11,9 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 func TestAMergeTableOf200TakesAHandfulOfQueries(t *testing.T) {

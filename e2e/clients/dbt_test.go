@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // dbtRules are those of the recipe in docs/cdc.md.

@@ -15,8 +15,8 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // direct is what every client sees on a direct connection.

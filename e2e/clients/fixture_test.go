@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // shop.customers has 1,200 rows, of which 1,000 are current.

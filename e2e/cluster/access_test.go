@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // versions leaves order 1 with an old version beside its current one, on both replicas.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // The first attempt's part is on one replica only. That one leaves while a retry waits on the other, which gives the part up.

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
 	"chproxy-dedup/internal/reads"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 	"chproxy-dedup/rewrite"
 )
 

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // rows is the answer of a read with every form forced, less its two lines of names and types.

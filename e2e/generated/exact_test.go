@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
-	"chproxy-dedup/internal/review"
+	"chproxy-dedup/internal/schema/review"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func TestGeneratedReadsGiveTheTrueState(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 	"net/url"
 	"slices"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 	"chproxy-dedup/rewrite"

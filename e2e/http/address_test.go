@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // officeRules make reads exact except from one network.

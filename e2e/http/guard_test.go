@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func TestAReadInASessionIsOneQuery(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // shop.customers has 12 rows of which 10 are current, and crm.customers 7 of which 5 are.

@@ -13,8 +13,8 @@ import (
 	"github.com/ClickHouse/ch-go/compress"
 	"github.com/pierrec/lz4/v4"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func TestRepliesKeepTheirStatusHeadersAndEncoding(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/compress"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // shapes are the ways to send a statement. Each counts shop.customers.

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 const bareCount = "SELECT count() FROM customers"

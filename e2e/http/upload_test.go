@@ -9,8 +9,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/compress"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // streamedRules have uploads relayed as they arrive, with no token.

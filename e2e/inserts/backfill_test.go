@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // removals each empty $.t, and leave its tokens in the window.

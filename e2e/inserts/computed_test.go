@@ -12,7 +12,7 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 const stamped = "CREATE TABLE $.stamped (id UInt64, at DateTime64(9) DEFAULT now64(9))" + windowed

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func (f *fixture) awaitMetric(want float64, name string, labels ...string) {

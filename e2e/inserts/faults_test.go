@@ -14,8 +14,8 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 var (

@@ -16,8 +16,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"golang.org/x/sys/unix"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func TestRealProcess(t *testing.T) {

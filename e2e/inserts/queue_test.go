@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func needBinary(t *testing.T) {

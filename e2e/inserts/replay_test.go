@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // serveBehindLink starts a proxy whose connections to the server can be cut.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // distribute makes $.t a table on both shards, and $.spread one over them.

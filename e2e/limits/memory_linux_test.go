@@ -18,8 +18,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"golang.org/x/sys/unix"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/proxytest"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func labelOn(d door, reason *statement.Reason) string {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/protocol"
 )
 

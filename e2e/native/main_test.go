@@ -11,8 +11,8 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"go.uber.org/goleak"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 var server *chtest.Server
@@ -45,7 +45,7 @@ func start(t *testing.T, settings string, upstreams ...chtest.Endpoint) *proxyte
 	t.Cleanup(func() {
 		chtest.Eventually(t, "no goroutine of the listener is left", func() bool {
 			left := goleak.Find(before)
-			return left == nil || !strings.Contains(left.Error(), "chproxy-dedup/internal/native")
+			return left == nil || !strings.Contains(left.Error(), "chproxy-dedup/internal/listen/native")
 		})
 	})
 	if upstreams == nil {

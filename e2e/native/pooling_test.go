@@ -10,8 +10,8 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 	"chproxy-dedup/protocol"
 )
 

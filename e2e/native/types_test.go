@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/protocol"
 )
 

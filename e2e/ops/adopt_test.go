@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/audit"
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
+	"chproxy-dedup/internal/tools/doctor"
 	"chproxy-dedup/policy"
 )
 
@@ -108,7 +108,7 @@ func adopt(t *testing.T, s shell) {
 	if got := s.run(t, "doctor", "--config", path, "--only", "reads"); got.status != 0 || strings.Contains(got.stdout, "no_window") {
 		t.Fatalf("doctor --only reads: %+v", got)
 	}
-	var report audit.Report
+	var report doctor.Report
 	if got := s.run(t, "doctor", "--config", path, "--json"); json.Unmarshal([]byte(got.stdout), &report) != nil || got.status != 0 {
 		t.Fatalf("doctor --json: %+v", got)
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 var screenshot = flag.String("screenshot", "", "save a picture of the status page at this absolute `path`")

@@ -4,7 +4,7 @@ package ops
 import (
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 var server *chtest.Server

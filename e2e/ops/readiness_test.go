@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 func TestReadinessFollowsTheUpstream(t *testing.T) {

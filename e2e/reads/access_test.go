@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // wantAsOnTruth compares with what the same user is given on the true state.

@@ -3,7 +3,7 @@ package reads_test
 import (
 	"fmt"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func grants(privileges ...string) string {

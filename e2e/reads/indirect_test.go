@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // lab is a database of one test's own. In its SQL and rules, @ stands for its name.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // schema creates shop and crm, whose duplicates stay unmerged, and shop_truth

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // Each table has one row, so a direct read is the true state.

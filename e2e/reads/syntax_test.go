@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 //go:embed testdata/harder.sql

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // mirror creates a table in which key 1 is alive, 2 is deleted, and 3 was deleted and came back.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // The README's table of what `final = 1` and a FINAL view answer.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
-	"chproxy-dedup/internal/proxytest"
+	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 // Each of these rests on queries of the proxy's own, whose tables and output differ between releases.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/chtest"
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 // release is a ClickHouse engine as its makers publish it for Python.

@@ -1,6 +1,6 @@
 package insert
 
-import "chproxy-dedup/internal/catalog"
+import "chproxy-dedup/internal/upstream/catalog"
 
 // ComputesColumn reports whether a table's defaults, or a materialized view's query,
 // give a column a value that depends on when the row is inserted.

@@ -6,7 +6,7 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 const (

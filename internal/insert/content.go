@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/protocol"
 )
 

@@ -11,8 +11,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/metrics"
+	"chproxy-dedup/internal/proxy/metrics"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/pool"
 )
 

@@ -3,8 +3,8 @@ package insert
 import (
 	"slices"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // fields are the columns that an insert's data fills.

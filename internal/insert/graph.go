@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // Graph is all that an insert into one table reaches.

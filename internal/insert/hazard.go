@@ -1,6 +1,6 @@
 package insert
 
-import "chproxy-dedup/internal/catalog"
+import "chproxy-dedup/internal/upstream/catalog"
 
 // Reason is why a retry may be stored twice. It is a metric label.
 type Reason string

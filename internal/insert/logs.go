@@ -10,8 +10,8 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // deniedPause is how long a system table that was not granted is left alone.

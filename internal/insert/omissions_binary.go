@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"slices"
 
-	"chproxy-dedup/internal/column"
 	"chproxy-dedup/internal/wire"
+	"chproxy-dedup/internal/wire/column"
 )
 
 // nullable matches the types whose values can be NULL.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // maxRowFields bounds the memory for one row.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 func TestOnlyAFieldLeftToAVolatileDefaultIsAnOmission(t *testing.T) {

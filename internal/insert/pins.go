@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 // pin is a setting that every tokened insert is sent with, if the server knows

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // No older server can run here, so these are described by the settings that they know.

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
 

@@ -16,11 +16,11 @@ import (
 	"github.com/ClickHouse/ch-go"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/metrics"
-	"chproxy-dedup/internal/spool"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/insert/spool"
+	"chproxy-dedup/internal/proxy/metrics"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 const quorumSetting = "insert_quorum"

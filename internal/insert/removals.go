@@ -13,7 +13,7 @@ import (
 	"github.com/ClickHouse/ch-go"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/pool"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/pool"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/failover"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/policy"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"math"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // enterShards allows a token only where each shard gets one insert, with the

@@ -1,6 +1,6 @@
 package insert
 
-import "chproxy-dedup/internal/catalog"
+import "chproxy-dedup/internal/upstream/catalog"
 
 // Stores returns the tables in which the rows land, or nil if they are unknown or may be on other servers.
 func (p *Plan) Stores() (tables []*catalog.Table) {

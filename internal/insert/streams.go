@@ -6,7 +6,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 const (

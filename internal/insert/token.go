@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // The token is a stored format: a retry may cross an upgrade of the proxy.

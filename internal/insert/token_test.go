@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"chproxy-dedup/internal/catalog"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 func sumOf(blocks ...string) []byte {

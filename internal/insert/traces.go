@@ -13,8 +13,8 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // source is a system table with traces of removals. Each of its rows begins with its name.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"io"
 
-	"chproxy-dedup/internal/spool"
+	"chproxy-dedup/internal/insert/spool"
 	"chproxy-dedup/protocol"
 )
 

@@ -1,9 +1,9 @@
 package insert
 
 import (
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // volatileColumns holds the columns whose value can differ between two attempts.

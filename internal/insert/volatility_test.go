@@ -5,7 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/volatile"
+	"chproxy-dedup/internal/schema/volatile"
 )
 
 func TestVolatilityFollowsAViewsAliases(t *testing.T) {

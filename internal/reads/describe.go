@@ -11,10 +11,10 @@ import (
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/engine"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/rewrite"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite"
 )

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/rewrite"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/replicas"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite"
 )

@@ -14,10 +14,10 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/memory"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/memory"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"chproxy-dedup/internal/memory"
+	"chproxy-dedup/internal/proxy/memory"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"chproxy-dedup/internal/catalog"
-	"chproxy-dedup/internal/sqltext"
-	"chproxy-dedup/internal/statement"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 var errNoAnswer = errors.New("this user's settings profile withholds the server's answer: remove its offset or result filter")

@@ -1,0 +1,176 @@
+package httpproxy
+
+import (
+	"bytes"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+
+	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+)
+
+const (
+	shortTextBytes = 1 << 10
+	// valuesWindow is how much VALUES data is searched for a subquery before
+	// the statement is decided. The rest streams: see valuesGuard.
+	valuesWindow = 1 << 20
+	// narrowValuesWindow takes its place while many uploads are being searched.
+	narrowValuesWindow = 32 << 10
+)
+
+// textReader holds the start of a stream that is a statement, or an INSERT and its data.
+type textReader struct {
+	text   []byte
+	rest   io.Reader
+	job    *pipeline.Job
+	ended  bool
+	other  bool   // the first word rules out an INSERT
+	narrow func() // gives a wide window back
+}
+
+// textLimit is how far a statement is read.
+func textLimit(job *pipeline.Job) int { return int(job.Policy.Limits.MaxQueryBytes) }
+
+// readText separates the statement from an INSERT's data. The stream is start, then rest.
+func (r *request) readText(start []byte, rest io.Reader, job *pipeline.Job) error {
+	reader := textReader{text: start, rest: rest, job: job, narrow: func() {}}
+	insert, err := reader.findData()
+	if err == nil && insert != nil && strings.EqualFold(insert.Format, "Values") {
+		insert, err = reader.searchValues(insert)
+		r.unseenValues = insert != nil && !reader.ended
+	}
+	if err != nil {
+		return err
+	}
+	end := len(reader.text)
+	if insert != nil {
+		end = insert.DataStart
+		r.data = io.MultiReader(bytes.NewReader(reader.text[end:]), onRead(reader.narrow), rest)
+	}
+	if end > textLimit(job) {
+		return job.TooLarge()
+	}
+	r.statement.SQL = string(reader.text[:end])
+	return nil
+}
+
+// findData reads until it is certain where an INSERT's data begins. It returns
+// nil at the stream's end or past the limit. A short text is looked at after
+// every read, so that a slow upload is not held up; a long one only as it doubles.
+func (t *textReader) findData() (*sqltext.InsertClause, error) {
+	for {
+		var insert *sqltext.InsertClause
+		if !t.other && len(t.text) > 0 {
+			if err := t.job.Look(string(t.text), func(text *sqltext.Text) { insert = t.settledInsert(text) }); err != nil {
+				return nil, err
+			}
+		}
+		if insert != nil || t.ended || len(t.text) > textLimit(t.job) {
+			return insert, nil
+		}
+		goal := 2 * len(t.text)
+		if len(t.text) < shortTextBytes {
+			goal = len(t.text) + 1
+		}
+		if err := t.readTo(min(goal, textLimit(t.job)+1)); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// wideWindows limits how many uploads hold a whole valuesWindow at once.
+var wideWindows = make(chan struct{}, 32)
+
+// searchValues returns nil if the data has a subquery. That is a read, so the
+// data then counts as part of the statement.
+func (t *textReader) searchValues(insert *sqltext.InsertClause) (*sqltext.InsertClause, error) {
+	err := t.readTo(insert.DataStart + narrowValuesWindow)
+	if err == nil && !t.ended && t.widen() {
+		err = t.readTo(insert.DataStart + valuesWindow)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var values sqltext.Values
+	_, _ = values.Write(t.text[insert.DataStart:])
+	if values.HasSubquery() {
+		return nil, t.readTo(textLimit(t.job) + 1)
+	}
+	return insert, nil
+}
+
+func (t *textReader) widen() bool {
+	select {
+	case wideWindows <- struct{}{}:
+		t.narrow = sync.OnceFunc(func() { <-wideWindows })
+		t.job.AtEnd(t.narrow)
+		return true
+	default:
+		return false
+	}
+}
+
+// onRead is an empty reader that tells when its turn has come.
+type onRead func()
+
+func (f onRead) Read([]byte) (int, error) {
+	f()
+	return 0, io.EOF
+}
+
+func (t *textReader) readTo(length int) error {
+	for len(t.text) < length && !t.ended {
+		if len(t.text) == cap(t.text) {
+			more := max(shortTextBytes, min(len(t.text), length-len(t.text)))
+			if err := t.job.Memory.Take(int64(more)); err != nil {
+				return err
+			}
+			t.text = slices.Grow(t.text, more)
+		}
+		n, err := t.rest.Read(t.text[len(t.text):cap(t.text)])
+		t.text, t.ended = t.text[:len(t.text)+n], err == io.EOF
+		if err != nil && !t.ended {
+			return err
+		}
+	}
+	return nil
+}
+
+// settledInsert returns an INSERT whose data begins at a place that no further text can move.
+func (t *textReader) settledInsert(text *sqltext.Text) *sqltext.InsertClause {
+	t.other = len(text.Tokens) > 1 && text.Tokens[0].Kind == sqltext.Word && !text.IsAny(0, "INSERT", "WITH")
+	if text.Insert == nil || text.Insert.DataStart < 0 {
+		return nil
+	}
+	start := text.Insert.DataStart
+	if t.ended {
+		return text.Insert
+	}
+	if start == len(t.text) && t.text[start-1] != '\n' {
+		return nil // the last word, or the blanks after it, may go on
+	}
+	for _, token := range text.Tokens {
+		if int(token.Start) < start && token.Kind != sqltext.String && t.text[token.Start] == '$' {
+			return nil // may open a heredoc that closes later
+		}
+	}
+	return text.Insert
+}
+
+// valuesGuard fails VALUES data at a subquery, before the server gets it. It
+// would be a read that no policy was applied to.
+type valuesGuard struct {
+	data   io.Reader
+	values sqltext.Values
+}
+
+func (g *valuesGuard) Read(p []byte) (int, error) {
+	n, err := g.data.Read(p)
+	if _, _ = g.values.Write(p[:n]); g.values.HasSubquery() {
+		return 0, statement.LateSubquery.Because("the VALUES have a subquery after their first rows, too late to apply the policy to it")
+	}
+	return n, err
+}

@@ -1,0 +1,88 @@
+package native
+
+import (
+	"context"
+	"errors"
+
+	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/failover"
+	"chproxy-dedup/pool"
+	"chproxy-dedup/protocol"
+)
+
+// errStateLost ends a client: on another connection its statements would
+// silently run without the settings, database or tables that it set up.
+var errStateLost = errors.New("the connection to ClickHouse that held this session's state (SET, USE, temporary tables) is lost. " +
+	"Reconnect and set it again")
+
+// lease is an upstream connection in a client's hands. It closes when the client goes.
+type lease struct {
+	*pool.Conn
+	detach func() bool
+}
+
+func (up *lease) lost(cause error, stage failover.Stage) error {
+	return &failover.Lost{Upstream: up.Upstream, Cause: cause, Stage: stage}
+}
+
+// Place implements [pipeline.Client].
+func (c *client) Place() pipeline.Place {
+	if c.pinned == nil {
+		return pipeline.Place{}
+	}
+	return pipeline.Place{Upstream: c.pinned.Upstream}
+}
+
+// route is the way of a request that is no statement.
+func (c *client) route() failover.Route { return c.Pipeline.Route(statement.Native, c.Place()) }
+
+// acquire returns the client's own connection if it has one to that server,
+// and else borrows one. Nothing has been sent if it fails.
+func (c *client) acquire(attempt failover.Attempt) (*lease, error) {
+	if c.pinned != nil && c.pinned.Upstream == attempt.Upstream {
+		if !c.pinned.Quiet() {
+			c.pinned.Close()
+			return nil, errStateLost
+		}
+		return c.pinned, nil
+	}
+	get := c.Pool.Get
+	if attempt.Again {
+		get = c.Pool.Fresh
+	}
+	conn, err := get(c.ctx, attempt.Upstream, c.login)
+	if err != nil {
+		return nil, loginFailure(err)
+	}
+	return &lease{conn, context.AfterFunc(c.ctx, func() { conn.Close() })}, nil
+}
+
+// loginFailure makes a refused login final, since it would be refused everywhere.
+func loginFailure(err error) error {
+	if exception, refused := errors.AsType[*protocol.Exception](err); refused {
+		return rejection{exception}
+	}
+	return failover.PassOver(err)
+}
+
+// fate is what may become of an upstream connection after a request.
+type fate int
+
+const (
+	broken   fate = iota // its place in the stream is lost
+	doubtful             // in step, but only its own client may use it again
+	clean
+)
+
+// release ends an acquire.
+func (c *client) release(up *lease, f fate) {
+	switch {
+	case up == c.pinned && f != broken:
+		up.Reader.Release()
+	case up.detach() && f == clean:
+		c.Pool.Put(up.Conn)
+	default:
+		up.Close()
+	}
+}

@@ -1,0 +1,43 @@
+package pipeline
+
+import (
+	"context"
+
+	"chproxy-dedup/internal/reads/answers"
+)
+
+// share answers a read with a freshness window: from a kept answer, from an equal read under way, or by running it.
+func (j *Job) share(ctx context.Context) (Result, error) {
+	waiting, stop := j.client.Watch(ctx)
+	answer, recording, err := j.pipeline.config.Answers.Lookup(waiting, j.sharedRead())
+	stop()
+	if err != nil {
+		return Result{}, err
+	}
+	if answer != nil {
+		defer answer.Close()
+		if err := j.client.Recheck(ctx); err != nil {
+			return Result{}, err
+		}
+		j.cached = true
+		return Result{}, j.client.Replay(answer)
+	}
+	result, err := j.relay(ctx, recording)
+	ending := answers.Failed
+	switch {
+	case err == nil && result.Complete():
+		ending = answers.Complete
+	case result.Abandoned || ctx.Err() != nil:
+		ending = answers.Abandoned
+	}
+	undelivered := recording.Finish(ending)
+	if ending != answers.Complete {
+		j.countUnkept(incomplete)
+	} else if !recording.Kept() {
+		j.countUnkept(tooLarge)
+	}
+	if undelivered != nil && err == nil {
+		return result, undelivered
+	}
+	return result, err
+}

@@ -1,0 +1,197 @@
+// Package answers keeps the replies to reads with a freshness window, and lets
+// identical reads in flight share one upstream query. A reply is opaque bytes.
+package answers
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"chproxy-dedup/internal/proxy/memory"
+	"chproxy-dedup/internal/proxy/metrics"
+	"chproxy-dedup/policy"
+)
+
+// entryOverhead is charged for each answer's key, header and bookkeeping.
+const entryOverhead = 1024
+
+// Answer is a complete reply, which must not be modified.
+type Answer struct {
+	Header  http.Header // nil on the native protocol
+	Reply   []byte
+	Started time.Time // when its query was sent
+
+	cache *Cache
+	// holders are the cache and the readers. Its bytes count until the last lets go. The cache's mu guards it.
+	holders int
+}
+
+// Close ends the use of an answer that Lookup returned.
+func (a *Answer) Close() {
+	a.cache.mu.Lock()
+	defer a.cache.mu.Unlock()
+	a.releaseLocked()
+}
+
+func (a *Answer) releaseLocked() {
+	if a.holders--; a.holders == 0 {
+		a.cache.giveLocked(a.size())
+	}
+}
+
+func (a *Answer) size() int64 { return int64(cap(a.Reply)) + entryOverhead }
+
+// Cache is safe for concurrent use.
+type Cache struct {
+	Writes *Writes
+
+	metrics *metrics.Metrics
+	memory  *memory.Hold
+
+	mu      sync.Mutex // guards all below; never held during I/O
+	limits  policy.Cache
+	stored  *simplelru.LRU[Key, *Answer]
+	flights map[Key]*Recording
+	ranges  *simplelru.LRU[Key, []ranRange] // by Moving.Key, the newest first
+	emptied time.Time                       // by Reset
+	bytes   int64                           // of recordings, and of answers that are stored or still being sent
+}
+
+// New returns an empty cache.
+func New(limits policy.Cache, budget *memory.Budget, m *metrics.Metrics) *Cache {
+	c := &Cache{Writes: newWrites(), metrics: m, limits: limits, flights: map[Key]*Recording{}}
+	// Bytes bound the cache, not entries; only a size under 1 is an error.
+	c.stored, _ = simplelru.NewLRU(math.MaxInt, func(_ Key, answer *Answer) { answer.releaseLocked() })
+	c.ranges, _ = simplelru.NewLRU[Key, []ranRange](maxMovingReads, nil)
+	c.memory = budget.Cache(c.evict)
+	return c
+}
+
+// Read is what a reader asks for.
+type Read struct {
+	Key Key
+	// Moving, if set, lets the answer of a read with other times serve too.
+	Moving *Moving
+	// Oldest is the earliest that the answer's query may have started.
+	Oldest time.Time
+	// Planned is a time before the read's SQL was decided on. SQL from before a
+	// Reset may not be exact after it, so its reply serves only its own client.
+	Planned time.Time
+}
+
+// Lookup returns an answer, which the caller must close, and waits for one that
+// is on its way. Otherwise the caller runs the query, and must finish the
+// Recording. The only error is that of ctx.
+func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for found := "hit"; ; found = "shared" {
+		key := c.keyForLocked(read)
+		if answer, ok := c.stored.Get(key); ok && !answer.Started.Before(read.Oldest) {
+			answer.holders++
+			c.count(found)
+			return answer, nil, nil
+		}
+		flight := c.flights[key]
+		if flight == nil || flight.started.Before(read.Oldest) {
+			break
+		}
+		if err := c.awaitLocked(ctx, flight); err != nil {
+			return nil, nil, err
+		}
+		// Waiting for the next attempt too would run slow failures one after another.
+		if flight.ending == Failed {
+			break
+		}
+	}
+	c.count("miss")
+	// The newest flight of a key is the one that is stored.
+	recording := &Recording{cache: c, key: read.Key, started: time.Now(), settled: make(chan struct{})}
+	if !read.Planned.Before(c.emptied) {
+		c.noteRangeLocked(read)
+		c.flights[read.Key] = recording
+	}
+	return nil, recording, nil
+}
+
+// awaitLocked lets go of mu while it waits.
+func (c *Cache) awaitLocked(ctx context.Context, flight *Recording) error {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-flight.settled:
+		return nil
+	}
+}
+
+// reserve makes room for a recording to grow by n bytes.
+func (c *Cache) reserve(n int64) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.bytes+n > c.limits.MaxBytes || !c.memory.TryTake(n) {
+		if _, _, evicted := c.stored.RemoveOldest(); !evicted {
+			return false
+		}
+	}
+	c.bytes += n
+	return true
+}
+
+func (c *Cache) giveLocked(n int64) {
+	c.bytes -= n
+	c.memory.Give(n)
+}
+
+func (c *Cache) evict() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	_, _, evicted := c.stored.RemoveOldest()
+	return evicted
+}
+
+// settle ends a flight, and stores its reply if that is complete. The recording goes on holding the reply.
+func (c *Cache) settle(r *Recording, ending Ending, reply *Answer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.flights[r.key] == r {
+		delete(c.flights, r.key)
+		if ending == Complete {
+			c.stored.Remove(r.key)
+			c.stored.Add(r.key, reply)
+			reply.holders++
+		}
+	}
+	r.ending = ending
+	close(r.settled)
+}
+
+func (c *Cache) maxAnswerBytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return min(c.limits.MaxAnswerBytes, c.limits.MaxBytes-entryOverhead)
+}
+
+// Reset drops every answer, those still on their way too, and sets new limits.
+func (c *Cache) Reset(limits policy.Cache) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limits, c.emptied = limits, time.Now()
+	c.stored.Purge()
+	c.ranges.Purge()
+	clear(c.flights)
+}
+
+// Size returns the bytes held, recordings included, and the number of answers.
+func (c *Cache) Size() (bytes, answers int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.bytes, int64(c.stored.Len())
+}
+
+func (c *Cache) count(result string) { c.metrics.CacheLookups.WithLabelValues(result).Inc() }

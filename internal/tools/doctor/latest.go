@@ -1,0 +1,63 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/replicas"
+	"chproxy-dedup/policy"
+)
+
+// syncRight is a login's right to have the replicas in a database catch up.
+type syncRight struct {
+	view     *catalog.View
+	database string
+}
+
+// checkLatest finds a table whose reads must wait for their replica, which the proxy's own login may not ask for.
+// The proxy then asks as each caller, of whom doctor can try only its own login.
+func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
+	read, of := a.strictest(table), engine.Of(table.Engine)
+	if read.Consistency != policy.Latest || !of.Replicated || of.Shared || !a.isExact(table) {
+		return nil
+	}
+	f := Finding{
+		ID: latestUnchecked, Severity: Note, Table: table.ID().String(),
+		Problem: "the policy has no catalog account, so a caller needs SYSTEM SYNC REPLICA and readonly = 0",
+		Fix:     Fix{Advice: "Give the policy a `catalog` account that has this grant and readonly = 0."},
+	}
+	if account := a.policy.Catalog.User; account != "" {
+		if a.view.Privileged() == a.view && account != a.options.Login.User {
+			return nil // that the account could not be tried is a finding of its own
+		}
+		if may, err := a.maySync(ctx, a.view.Privileged(), table); may || err != nil {
+			return err
+		}
+		f.Severity, f.Problem = Warning, "the catalog account "+account+" may not run SYSTEM SYNC REPLICA"
+		f.Fix = Fix{
+			Advice: "Grant it on every server, and give the account readonly = 0.",
+			SQL:    []string{fmt.Sprintf("GRANT SYSTEM SYNC REPLICA ON %s.* TO %s", sqltext.QuoteName(table.Database), sqltext.QuoteName(account))},
+		}
+	}
+	may, err := a.maySync(ctx, a.view, table)
+	if !may {
+		f.Severity = errorIf(!read.ConsistencyImplied)
+		f.Problem += ", and " + a.options.Login.User + " may not run it"
+	}
+	a.found.add(f)
+	return err
+}
+
+// maySync lets one table answer for its database.
+func (a *audit) maySync(ctx context.Context, view *catalog.View, table *catalog.Table) (may bool, err error) {
+	right := syncRight{view, table.Database}
+	may, asked := a.syncRights[right]
+	if !asked {
+		may, err = replicas.MayCheck(ctx, view, table.ID())
+		a.syncRights[right] = may
+	}
+	return may, err
+}

@@ -1,0 +1,162 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
+)
+
+func (a *audit) checkVersion(table *catalog.Table) {
+	version := a.version(table)
+	if version == "" && combination(table) == engine.Replacing && len(a.strictest(table).Key) == 0 {
+		a.addNoVersion(table)
+	}
+	if !a.holdsVersions(table) || !hasColumn(table, version) {
+		return
+	}
+	for _, writer := range append([]*catalog.Table{table}, a.feeders[table.ID()]...) {
+		if insert.ComputesColumn(writer, version) {
+			a.addInsertTimeVersion(table, writer, version)
+		}
+	}
+}
+
+func (a *audit) addNoVersion(table *catalog.Table) {
+	version := "version"
+	for hasColumn(table, version) {
+		version = "row_" + version
+	}
+	// With a default of 0, rows keep today's order until their writers send a version.
+	addColumn := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s UInt64", table.ID().SQL(), version)
+	if table.Replicated {
+		addColumn += " SETTINGS alter_sync = 2"
+	}
+	a.addRebuild(Finding{
+		ID: noVersion, Severity: Warning, Table: a.public(table).ID().String(), Problem: "its " + table.Engine + " has no version column",
+		Fix: Fix{
+			Advice: "Have writers send the source's version, such as its log position, in a new column.",
+			SQL:    a.rebuild(table, []string{version}, table.PartitionKey, addColumn),
+		},
+	}, table)
+}
+
+func (a *audit) addInsertTimeVersion(table, writer *catalog.Table, version string) {
+	f := Finding{
+		ID: insertTimeVersion, Severity: Warning, Table: table.ID().String(),
+		Problem: fmt.Sprintf("the view %s computes its version %s at the time of the insert", writer.ID(), version),
+		Fix:     Fix{Advice: "Have the view select the event's own time or log position instead."},
+	}
+	if writer == table {
+		column, name := columnOf(table, version), sqltext.QuoteName(version)
+		f.Problem = fmt.Sprintf("its version %s is %s %s", version, column.DefaultKind, column.DefaultExpression)
+		f.Fix = Fix{
+			Advice: "Have every writer send the event's own time in this column, and remove the default. " +
+				"A row without one would never win, so the constraint refuses it.",
+			SQL: []string{
+				fmt.Sprintf("ALTER TABLE %s ADD CONSTRAINT has_version CHECK ifNull(%s != defaultValueOfArgumentType(assumeNotNull(%[2]s)), 0)",
+					table.ID().SQL(), name),
+				fmt.Sprintf("ALTER TABLE %s MODIFY COLUMN %s REMOVE %s", table.ID().SQL(), name, column.DefaultKind),
+			},
+		}
+	}
+	a.found.add(f)
+}
+
+var orderedState = regexp.MustCompile(`AggregateFunction\((\d+, )?(any|first_value|last_value)`)
+
+// goesByOrder reports whether the engine needs the order of inserts, which is not kept across partitions or shards.
+func goesByOrder(table *catalog.Table) bool {
+	switch combination(table) {
+	case engine.Replacing:
+		return roles(table).Version == ""
+	case engine.Aggregating:
+		return slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return orderedState.MatchString(c.Type) })
+	}
+	return combination(table) == engine.Collapsing || combination(table) == engine.Coalescing
+}
+
+const (
+	byOrderConsequence = "The engine goes by the order of inserts, and FINAL by the order of partitions. " +
+		"If a key has rows in two partitions, an exact read may return the old one."
+	promiseAdvice = "If a row never changes partition, give its rule `keys_stay_in_partition: true`, which --duplicates checks."
+	resendAdvice  = " The stored rows do not tell which is current, so no copy is safe: load the rows again from their source"
+)
+
+// checkPartitions leaves version logs alone, which no merge shortens anyway.
+func (a *audit) checkPartitions(table *catalog.Table) {
+	key := keys.Parse(table.SortingKey)
+	if !collapses(table) || a.strictest(table).KeysStayInPartition || follows(table.PartitionKey, key, table) {
+		return
+	}
+	f := Finding{
+		ID: movingPartition, Severity: Warning, Table: a.public(table).ID().String(),
+		Problem: fmt.Sprintf("its partition key %s does not follow from its sorting key (%s)", table.PartitionKey, table.SortingKey),
+	}
+	if goesByOrder(table) {
+		f.Consequence = byOrderConsequence
+		f.Fix.Advice = promiseAdvice + resendAdvice + ", into a table that has a version or is partitioned by part of its sorting key."
+		a.found.add(f)
+		return
+	}
+	// Without its partitions, such a table would merge rows that are not versions of one another.
+	if holdsParts(table) || len(key) == 0 {
+		f.Fix.Advice = promiseAdvice + " If each partition's rows are meant to stay apart, " +
+			"load them into a table whose sorting key has the partition key's columns."
+		a.found.add(f)
+		return
+	}
+	f.Fix = Fix{
+		Advice: promiseAdvice + " Otherwise partition by part of the sorting key, or not at all as here.",
+		SQL:    a.rebuild(table, table.EngineArgs, "", refuseTies(table, table.ID().SQL(), "_partition_id")...),
+	}
+	a.addRebuild(f, table)
+}
+
+// checkCancels notes what no definition can rule out. After (1, 5, -1) and then (1, 5, 1), FINAL keeps the second row.
+func (a *audit) checkCancels(table *catalog.Table) {
+	if combination(table) == engine.Collapsing {
+		a.found.add(Finding{
+			ID: earlyCancel, Severity: Note, Table: table.ID().String(), Problem: "its " + table.Engine + " goes by the order of inserts",
+			Fix: Fix{Advice: "Send a key's rows in order, or use VersionedCollapsingMergeTree. --duplicates counts the keys that are affected."},
+		})
+	}
+}
+
+func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
+	local := a.byName[table.Target]
+	if !engine.Of(table.Engine).Sharded || local == nil {
+		return nil
+	}
+	key := a.rowKey(local)
+	if len(key) == 0 || table.ShardingKey != "" && follows(table.ShardingKey, key, local) {
+		return nil
+	}
+	// A cluster that this login cannot see may well have several shards.
+	cluster, err := a.view.Cluster(ctx, table.Cluster)
+	if err != nil && !catalog.Forbidden(err) || cluster != nil && len(cluster.Shards) < 2 {
+		return err
+	}
+	f := Finding{
+		ID: movingShard, Severity: Warning, Table: table.ID().String(),
+		Problem: fmt.Sprintf("its sharding key %s does not follow from the key of %s (%s)", table.ShardingKey, local.ID(), keySQL(key)),
+		Fix:     Fix{Advice: "Shard by the row's key. The stored rows must move too, or exact reads would trust a layout that they do not have."},
+	}
+	if table.ShardingKey == "" {
+		f.Problem = fmt.Sprintf("it has no sharding key, so nothing ties the key of %s (%s) to one shard", local.ID(), keySQL(key))
+	}
+	if goesByOrder(local) {
+		f.Fix.Advice = "Shard by the row's key." + resendAdvice + "."
+		a.found.add(f)
+		return nil
+	}
+	f.Fix.SQL = a.reshard(table, local, key)
+	a.addRebuild(f, local)
+	return nil
+}

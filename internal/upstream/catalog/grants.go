@@ -1,0 +1,164 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/sql/sqltext"
+)
+
+// grants are what SHOW GRANTS proves of a login. It may have more, and then the server is asked as that login.
+type grants struct {
+	lines []string
+	roles []string
+	// sees is where every column shows in system.columns, and reads where each may be selected.
+	sees, reads coverage
+	// explains tells that the login may select from an EXPLAIN.
+	explains coverage
+}
+
+// coverage is where a privilege holds. An empty part of a name stands for all.
+type coverage struct{ granted, revoked map[Name]bool }
+
+func (c coverage) covers(table Name) bool {
+	within := func(scopes map[Name]bool) bool {
+		return scopes[Name{}] || scopes[Name{Database: table.Database}] || scopes[table]
+	}
+	return within(c.granted) && !within(c.revoked)
+}
+
+// note takes one privilege of a GRANT or a REVOKE.
+func (c *coverage) note(scope Name, revoked bool) {
+	if c.granted == nil {
+		c.granted, c.revoked = map[Name]bool{}, map[Name]bool{}
+	}
+	if revoked {
+		c.revoked[scope] = true
+	} else {
+		c.granted[scope] = true
+	}
+}
+
+// SeesAllOf reports that the login is sure to see every table that a pattern selects.
+func (v *View) SeesAllOf(ctx context.Context, pattern Pattern) bool {
+	granted, err := v.grants(ctx)
+	if err != nil {
+		return false
+	}
+	var within Name
+	if !pattern.DatabaseIsRegexp {
+		within.Database = pattern.Database
+	}
+	for scope := range granted.sees.revoked {
+		if pattern.DatabaseIsRegexp || scope.Database == pattern.Database {
+			return false
+		}
+	}
+	return granted.sees.covers(within)
+}
+
+// MaySelectFromExplain reports whether SELECT ... FROM (EXPLAIN ...) is sure to be allowed.
+func (v *View) MaySelectFromExplain(ctx context.Context) bool {
+	granted, err := v.grants(ctx)
+	return err == nil && granted.explains.covers(Name{})
+}
+
+func (v *View) grants(ctx context.Context) (*grants, error) {
+	return cached(ctx, v, "grants", v.RightsSince(ctx, MaxAge), (*View).readGrants)
+}
+
+// readGrants needs no grant itself, and no quota counts it.
+func (v *View) readGrants(ctx context.Context) (*grants, error) {
+	profile, err := v.Server(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sql := "SHOW GRANTS FOR CURRENT_USER"
+	if len(profile.roles) > 0 {
+		sql += ", " + quotedList(profile.roles, sqltext.QuoteName)
+	}
+	var rows [][]string
+	err = v.use(ctx, request{lane: lane{lookup: true}, timeout: lookupTimeout}, func(ctx context.Context, conn *connection) error {
+		rows = nil
+		var columns proto.Results
+		return unlessExtremes(conn.do(ctx, proto.ClientQuerySecondary, ch.Query{
+			Body: sql, QuotaKey: v.login.QuotaKey, Settings: onWire(unhindered, false), Result: columns.Auto(),
+			OnResult: func(context.Context, proto.Block) (err error) {
+				rows, err = appendRows(rows, columns)
+				return err
+			},
+		}))
+	})
+	// A role has been taken away or dropped since the profile was read.
+	if ch.IsErr(err, proto.ErrAccessDenied, proto.ErrUnknownRole) {
+		return new(grants), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	found := parseGrants(slices.Concat(rows...))
+	found.roles = profile.roles
+	return found, nil
+}
+
+// parseGrants reads lines such as "GRANT SELECT(a), INSERT ON db.* TO u". A revoke
+// counts against the grants of every role, and one that is not understood against all.
+func parseGrants(lines []string) *grants {
+	g := &grants{lines: lines}
+	for _, line := range lines {
+		text := sqltext.Scan(line)
+		revoked := text.Is(0, "REVOKE")
+		var privileges, words []string
+		for i := 1; i < len(text.Tokens) && !text.IsAny(i, "TO", "FROM"); i++ {
+			switch {
+			case text.Is(i, "("):
+				if i = text.Closing(i); !revoked {
+					words = nil
+				}
+			case text.Is(i, ","):
+				privileges, words = append(privileges, strings.Join(words, " ")), nil
+			case text.Is(i, "ON"):
+				if scope, plain := scopeAt(text, i+1); plain || revoked {
+					g.note(append(privileges, strings.Join(words, " ")), scope, revoked)
+				}
+				privileges, words = nil, nil
+			default:
+				words = append(words, text.Raw(i))
+			}
+		}
+	}
+	return g
+}
+
+// scopeAt reads *.*, db.* or db.table. Any other scope, such as db*.*, is not plain.
+func scopeAt(text *sqltext.Text, i int) (scope Name, plain bool) {
+	if !text.Is(i+1, ".") || !text.IsAny(i+3, "TO", "FROM", ",") {
+		return Name{}, false
+	}
+	part := func(i int) string {
+		if text.Is(i, "*") {
+			return ""
+		}
+		return text.Value(i)
+	}
+	return Name{part(i), part(i + 2)}, true
+}
+
+func (g *grants) note(privileges []string, scope Name, revoked bool) {
+	has := func(names ...string) bool {
+		return slices.ContainsFunc(privileges, func(p string) bool { return p == "ALL" || slices.Contains(names, p) })
+	}
+	if has("SELECT") {
+		g.reads.note(scope, revoked)
+	}
+	if has("SELECT", "INSERT", "SHOW", "SHOW COLUMNS") {
+		g.sees.note(scope, revoked)
+	}
+	if has("CREATE", "CREATE ARBITRARY TEMPORARY TABLE", "CREATE TEMPORARY TABLE") {
+		g.explains.note(scope, revoked)
+	}
+}

@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"chproxy-dedup/internal/sql/sqltext"
+)
+
+// watchedAge is how long an answer about a login lasts while the access rules
+// stay the same. It bounds what they do not show, such as a new password.
+const watchedAge = 5 * time.Minute
+
+// RightsSince returns when a question about the login's grants, profile or row
+// policies must have been asked, for its answer to hold now. Unless the catalog
+// account watches the access rules for all logins, an answer lasts for life.
+func (v *View) RightsSince(ctx context.Context, life time.Duration) time.Time {
+	c := v.catalog
+	if c.watchesRights(ctx) {
+		life = watchedAge
+	}
+	return latest(c.since(life), c.rightsChanged.get())
+}
+
+// rightsQuery digests all that the server decides a user's rights by.
+const rightsQuery = `SELECT [version(), hostName(), toString(serverUUID()), toString(sum(digest))] AS fields FROM (
+ SELECT cityHash64(toString((id, name, default_roles_all, default_roles_list, default_roles_except, default_database))) AS digest
+  FROM system.users
+ UNION ALL SELECT cityHash64(toString((user_name, role_name, toInt32(access_type), database, table, column, is_partial_revoke)))
+  FROM system.grants
+ UNION ALL SELECT cityHash64(toString((user_name, role_name, granted_role_name, granted_role_is_default))) FROM system.role_grants
+ UNION ALL SELECT cityHash64(toString((id, apply_to_all, apply_to_list, apply_to_except))) FROM system.settings_profiles
+ UNION ALL SELECT cityHash64(toString((profile_name, user_name, role_name, index, setting_name, value, min, max, writability, inherit_profile)))
+  FROM system.settings_profile_elements
+ UNION ALL SELECT cityHash64(toString((id, name, select_filter, is_restrictive, apply_to_all, apply_to_list, apply_to_except)))
+  FROM system.row_policies)`
+
+// rightsDigest is empty if the account may not read the access rules.
+type rightsDigest []string
+
+// watchesRights reports that any change of the access rules up to MaxAge ago has moved rightsChanged.
+func (c *Catalog) watchesRights(ctx context.Context) bool {
+	account := c.Account()
+	if account == nil {
+		return false
+	}
+	last := c.rights.Load()
+	life := MaxAge
+	if last != nil && len(*last) == 0 {
+		life = profileAge
+	}
+	digest, err := cached(ctx, account, "rights", c.since(life), (*View).readRights)
+	return err == nil && len(*digest) > 0
+}
+
+func (v *View) readRights(ctx context.Context) (*rightsDigest, error) {
+	rows, err := v.Rows(ctx, nil, rightsQuery)
+	if err != nil && !Forbidden(err) {
+		return nil, err
+	}
+	digest := rightsDigest(slices.Concat(rows...))
+	if last := v.catalog.rights.Swap(&digest); last == nil || !slices.Equal(*last, digest) {
+		v.catalog.rightsChanged.advance(v.catalog.now())
+	}
+	return &digest, nil
+}
+
+// rowPolicy is a row of system.row_policies.
+type rowPolicy struct {
+	filter string
+	toAll  bool
+	// named are the users and roles that it applies to, or with toAll those that it does not.
+	named []string
+}
+
+// rowPolicies have an empty table name for all tables of a database.
+type rowPolicies map[Name][]rowPolicy
+
+const rowPoliciesQuery = `SELECT arrayConcat([database, table, assumeNotNull(select_filter), toString(apply_to_all)],
+  if(apply_to_all, apply_to_except, apply_to_list)) AS fields FROM system.row_policies WHERE select_filter IS NOT NULL`
+
+func (v *View) readRowPolicies(ctx context.Context) (*rowPolicies, error) {
+	rows, err := v.Rows(ctx, nil, rowPoliciesQuery)
+	if err != nil {
+		return nil, err
+	}
+	policies := rowPolicies{}
+	for _, row := range rows {
+		name := Name{row[0], row[1]}
+		toAll, _ := strconv.ParseBool(row[3]) // the server printed it from 0 or 1
+		policies[name] = append(policies[name], rowPolicy{row[2], toAll, row[4:]})
+	}
+	return &policies, nil
+}
+
+// RowFilters returns the conditions of the row policies that apply to the login's reads of a table,
+// without a query as that login. It knows them only if the login may read the whole table, and the
+// catalog account the access rules.
+func (v *View) RowFilters(ctx context.Context, table Name) (filters []*sqltext.Text, known bool) {
+	if !v.catalog.watchesRights(ctx) {
+		return nil, false
+	}
+	granted, err := v.grants(ctx)
+	if err != nil || !granted.reads.covers(table) {
+		return nil, false
+	}
+	policies, err := cached(ctx, v.Privileged(), "row policies", v.RightsSince(ctx, MaxAge), (*View).readRowPolicies)
+	if err != nil {
+		return nil, false
+	}
+	isLogin := func(name string) bool { return name == v.login.User || slices.Contains(granted.roles, name) }
+	for _, policy := range slices.Concat((*policies)[table], (*policies)[Name{Database: table.Database}]) {
+		if policy.toAll != slices.ContainsFunc(policy.named, isLogin) {
+			filters = append(filters, sqltext.Scan(policy.filter))
+		}
+	}
+	return filters, true
+}

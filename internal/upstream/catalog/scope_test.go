@@ -1,0 +1,55 @@
+package catalog
+
+import (
+	"testing"
+
+	"chproxy-dedup/internal/sql/sqltext"
+)
+
+func TestAStatementChangesTheTablesThatItNames(t *testing.T) {
+	const (
+		nothing = iota
+		rows
+		dependents
+		definition
+	)
+	for sql, want := range map[string]int{
+		"DROP TABLE x, d.t":       definition,
+		"EXCHANGE TABLES x AND t": definition,
+		"RENAME TABLES x TO t":    definition,
+		"TRUNCATE TABLES FROM d":  rows,
+		"RENAME TABLE x TO `t`":   definition,
+		"ALTER TABLE t ON CLUSTER c DELETE WHERE 1, DROP COLUMN a": definition,
+		"ALTER TABLE d.t (ADD COLUMN a UInt8)":                     definition,
+		"CREATE OR REPLACE TABLE d.t AS SELECT 1":                  definition,
+		"DROP DATABASE d":                         definition,
+		"DROP TABLE {name:Identifier}":            definition,
+		"DROP TABLE a PARALLEL WITH DROP TABLE b": definition,
+		"CREATE FUNCTION f AS x -> x":             definition,
+		"CREATE MATERIALIZED VIEW v TO x AS SELECT 1 FROM (SELECT 1 FROM d.t)": dependents,
+		"ALTER TABLE x MOVE PARTITION 1 TO TABLE d.t":                          rows,
+		"ALTER TABLE d.t DROP PARTITION 1":                                     rows,
+		"DELETE FROM t WHERE 1":                                                rows,
+		"TRUNCATE ALL TABLES FROM d":                                           rows,
+		"TRUNCATE d.t":                                                         rows,
+		"REVOKE SELECT ON x FROM u":                                            rows,
+		"DROP TABLE e.t":                                                       nothing,
+		"DROP DATABASE t":                                                      nothing,
+		"CREATE TABLE x (t UInt8) ENGINE = Memory":                             nothing,
+		"CREATE TABLE x AS SELECT * FROM d.t":                                  nothing,
+		"SYSTEM FLUSH LOGS":                                                    nothing,
+	} {
+		s, table, got := scopeOf(sqltext.Scan(sql)), Name{"d", "t"}, nothing
+		switch {
+		case s.tables.has(table) && s.redefines:
+			got = definition
+		case s.tables.has(table):
+			got = rows
+		case s.sources.has(table):
+			got = dependents
+		}
+		if got != want {
+			t.Errorf("%s: %d, want %d", sql, got, want)
+		}
+	}
+}

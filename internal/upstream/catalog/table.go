@@ -1,0 +1,163 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"chproxy-dedup/internal/sql/sqltext"
+)
+
+// Name identifies a table.
+type Name struct{ Database, Table string }
+
+// String gives database.table, unquoted, as policies and metrics write it.
+func (n Name) String() string { return n.Database + "." + n.Table }
+
+// SQL gives the name quoted.
+func (n Name) SQL() string { return sqltext.QuoteName(n.Database) + "." + sqltext.QuoteName(n.Table) }
+
+// Table is a table, view or dictionary. Keys and arguments are SQL text as the server prints it.
+type Table struct {
+	Database, Name string
+	UUID           string
+	Engine         string // such as ReplicatedReplacingMergeTree
+	EngineFull     string
+	// Family is Engine without Replicated or Shared, and Replicated tells that one was there.
+	Family     string
+	Replicated bool
+	// EngineArgs are those of Family: without the Keeper path and replica name.
+	EngineArgs []string
+	Settings   map[string]string // the table's own, without quotes
+
+	SortingKey, PrimaryKey, PartitionKey, SamplingKey string
+	// Columns are those on which the login has a grant, in order.
+	Columns []Column
+	// CreateQuery is empty if the server hides the definition.
+	CreateQuery, AsSelect string
+
+	// Target holds the rows of a materialized view (its inner table, if it has
+	// no TO), or is the table behind a Buffer, Alias or Distributed table. It
+	// is the zero value for other engines, and where the definition does not say.
+	// A Distributed table may leave the database to each shard, and so empty.
+	Target Name
+	// Cluster and ShardingKey are those of a Distributed table.
+	Cluster, ShardingKey string
+	// Children select the tables of a Merge table.
+	Children *Pattern
+	// Dependents are the materialized views that an insert here feeds, visible or not.
+	Dependents []Name
+}
+
+// Column is one column of a table.
+type Column struct {
+	Name, Type string
+	// DefaultKind is empty, DEFAULT, MATERIALIZED, ALIAS or EPHEMERAL.
+	DefaultKind, DefaultExpression string
+}
+
+// ID returns the table's full name.
+func (t *Table) ID() Name { return Name{t.Database, t.Name} }
+
+// stampColumn changes with a table's definition, and costs the server a tenth of printing that.
+// The time is in whole seconds, so a table that has just changed has no stamp yet. Nor has
+// one without a file, or one that takes its columns from another.
+const stampColumn = `if(toUInt32(metadata_modification_time) BETWEEN 1 AND toUInt32(now()) - 2 AND engine != 'Alias',
+  toString(cityHash64(toString(uuid), engine, metadata_modification_time, metadata_version, dependencies_database, dependencies_table)), '')`
+
+const tablesQuery = `SELECT arrayConcat(['table', ` + stampColumn + `,
+  database, name, toString(uuid), engine, engine_full, sorting_key, primary_key,
+  partition_key, sampling_key, create_table_query, as_select], dependencies_database, dependencies_table) AS fields
+ FROM system.tables WHERE NOT is_temporary AND database IN (%[1]s) AND name IN (%[2]s)
+ UNION ALL SELECT ['column', database, table, toString(position), name, type, default_kind, default_expression]
+ FROM system.columns WHERE database IN (%[1]s) AND table IN (%[2]s)`
+
+// namesPerQuery keeps a query's text and time small.
+const namesPerQuery = 1000
+
+// stamped is a definition with the value of stampColumn.
+type stamped struct {
+	table *Table
+	stamp string
+}
+
+// readTables leaves out those that are not there.
+func (v *View) readTables(ctx context.Context, names []Name) (map[Name]stamped, error) {
+	found := make(map[Name]stamped, len(names))
+	for some := range slices.Chunk(slices.SortedFunc(slices.Values(names), Name.Compare), namesPerQuery) {
+		databases, tables := quotedParts(some)
+		rows, err := v.Rows(ctx, nil, fmt.Sprintf(tablesQuery, databases, tables))
+		if err != nil {
+			return nil, err
+		}
+		columns := map[Name][][]string{}
+		for _, row := range rows {
+			if row[0] == "column" {
+				name := Name{row[1], row[2]}
+				columns[name] = append(columns[name], row[3:])
+			}
+		}
+		for _, row := range rows {
+			if _, asked := slices.BinarySearchFunc(some, Name{row[2], row[3]}, Name.Compare); row[0] == "table" && asked {
+				table := newTable(row[2:])
+				table.Columns = newColumns(columns[table.ID()])
+				found[table.ID()] = stamped{table, row[1]}
+			}
+		}
+	}
+	return found, nil
+}
+
+// quotedParts returns two lists for IN, which the server applies before it opens a table.
+func quotedParts(names []Name) (databases, tables string) {
+	list := func(part func(Name) string) string {
+		var parts []string
+		for _, name := range names {
+			parts = append(parts, part(name))
+		}
+		slices.Sort(parts)
+		return quotedList(slices.Compact(parts), sqltext.QuoteString)
+	}
+	return list(func(n Name) string { return n.Database }), list(func(n Name) string { return n.Table })
+}
+
+func newTable(row []string) *Table {
+	t := &Table{
+		Database: row[0], Name: row[1], UUID: row[2], Engine: row[3], EngineFull: row[4],
+		SortingKey: row[5], PrimaryKey: row[6], PartitionKey: row[7], SamplingKey: row[8],
+		CreateQuery: row[9], AsSelect: row[10],
+	}
+	dependents := row[11:]
+	t.Dependents = zipNames(dependents[:len(dependents)/2], dependents[len(dependents)/2:])
+	t.readDefinition()
+	return t
+}
+
+func zipNames(databases, tables []string) []Name {
+	var names []Name
+	for i := range min(len(databases), len(tables)) {
+		names = append(names, Name{databases[i], tables[i]})
+	}
+	slices.SortFunc(names, Name.Compare)
+	return names
+}
+
+func newColumns(rows [][]string) []Column {
+	position := func(row []string) int {
+		n, _ := strconv.Atoi(row[0]) // the server printed it from an integer
+		return n
+	}
+	slices.SortFunc(rows, func(a, b []string) int { return cmp.Compare(position(a), position(b)) })
+	columns := make([]Column, len(rows))
+	for i, row := range rows {
+		columns[i] = Column{Name: row[1], Type: row[2], DefaultKind: row[3], DefaultExpression: row[4]}
+	}
+	return columns
+}
+
+// Compare orders by database, and then by table.
+func (n Name) Compare(other Name) int {
+	return cmp.Or(cmp.Compare(n.Database, other.Database), cmp.Compare(n.Table, other.Table))
+}
