@@ -4,14 +4,14 @@ import (
 	"iter"
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // An alias beats a column or a table of the same name, also in the subqueries
 // and the later arms of the SELECT that gives it.
 
 // usesAlias reports whether a span spells an alias that is more than its column's own name.
-func (n *names) usesAlias(s *finder.Select, span finder.Span) bool {
+func (n *names) usesAlias(s *syntax.Select, span syntax.Span) bool {
 	for i := span.First; i < span.End; i++ {
 		if n.IsNameParam(i) || n.IsName(i) && !n.Is(i-1, ".") && n.isAlias(s, n.word(i)) {
 			return true
@@ -21,7 +21,7 @@ func (n *names) usesAlias(s *finder.Select, span finder.Span) bool {
 }
 
 // isAlias is false for `status AS status` and `orders.status AS status`.
-func (n *names) isAlias(from *finder.Select, name string) bool {
+func (n *names) isAlias(from *syntax.Select, name string) bool {
 	for s := range from.Scopes {
 		alias, found := s.Aliases[name]
 		if s.ParamAlias {
@@ -38,7 +38,7 @@ func (n *names) isAlias(from *finder.Select, name string) bool {
 			slices.Contains([]string{n.visibleName(s.Sources[0]), n.sourceName(s.Sources[0]).Database}, n.word(first-2)) {
 			first -= 2
 		}
-		if !s.List.Has(first) || first != s.List.First && !n.Is(first-1, ",") {
+		if !s.ListSpan.Has(first) || first != s.ListSpan.First && !n.Is(first-1, ",") {
 			return true
 		}
 	}
@@ -46,25 +46,25 @@ func (n *names) isAlias(from *finder.Select, name string) bool {
 }
 
 // aliasedExpression returns what an alias of the SELECT's list or WITH stands for.
-func (n *names) aliasedExpression(s *finder.Select, name string) (finder.Span, bool) {
+func (n *names) aliasedExpression(s *syntax.Select, name string) (syntax.Span, bool) {
 	alias, found := s.Aliases[name]
-	if !found || !n.spend(len(s.Definitions)+s.List.End-s.List.First) {
-		return finder.Span{}, false
+	if !found || !n.spend(len(s.DefinitionSpans)+s.ListSpan.End-s.ListSpan.First) {
+		return syntax.Span{}, false
 	}
-	for _, item := range slices.Concat(s.Definitions, n.Split(s.List, ",")) {
+	for _, item := range slices.Concat(s.DefinitionSpans, n.Split(s.ListSpan, ",")) {
 		if item.Has(alias) {
-			return finder.Span{First: item.First, End: alias}, true
+			return syntax.Span{First: item.First, End: alias}, true
 		}
 	}
-	return finder.Span{}, false
+	return syntax.Span{}, false
 }
 
 // definitions yields the alias and the expression of each item of WITH that reaches a SELECT.
-func (n *names) definitions(from *finder.Select) iter.Seq2[string, finder.Span] {
-	return func(yield func(string, finder.Span) bool) {
+func (n *names) definitions(from *syntax.Select) iter.Seq2[string, syntax.Span] {
+	return func(yield func(string, syntax.Span) bool) {
 		for s := range from.Scopes {
-			for _, item := range s.Definitions {
-				if !n.spend(item.End-item.First) || !yield(n.word(item.End-1), finder.Span{First: item.First, End: item.End - 1}) {
+			for _, item := range s.DefinitionSpans {
+				if !n.spend(item.End-item.First) || !yield(n.word(item.End-1), syntax.Span{First: item.First, End: item.End - 1}) {
 					return
 				}
 			}
@@ -73,9 +73,9 @@ func (n *names) definitions(from *finder.Select) iter.Seq2[string, finder.Span] 
 }
 
 // definesLambda reports whether a WITH that reaches the SELECT defines a function of this name.
-func (n *names) definesLambda(s *finder.Select, name string) bool {
+func (n *names) definesLambda(s *syntax.Select, name string) bool {
 	for alias, expression := range n.definitions(s) {
-		if alias == name && len(n.Split(n.unbracketed(finder.Span{First: expression.First, End: expression.End - 1}), "->")) > 1 {
+		if alias == name && len(n.Split(n.unbracketed(syntax.Span{First: expression.First, End: expression.End - 1}), "->")) > 1 {
 			return true
 		}
 	}
@@ -84,15 +84,15 @@ func (n *names) definesLambda(s *finder.Select, name string) bool {
 
 // namesSibling reports whether a table's name is the alias of another source
 // of its SELECT, which the server then reads in the table's place.
-func (n *names) namesSibling(source *finder.Source, name string) bool {
-	return source.Select != nil && !source.In && slices.ContainsFunc(source.Select.Sources, func(other *finder.Source) bool {
-		return other != source && other.Alias != finder.None && n.name(other.Alias) == name
+func (n *names) namesSibling(source *syntax.Source, name string) bool {
+	return source.Select != nil && !source.In && slices.ContainsFunc(source.Select.Sources, func(other *syntax.Source) bool {
+		return other != source && other.AliasToken != syntax.None && n.name(other.AliasToken) == name
 	})
 }
 
 // aliasedAnywhere reports whether the name may be an alias, or a column that a subquery returns.
 func (n *names) aliasedAnywhere(name string) bool {
-	return slices.ContainsFunc(n.selects, func(s *finder.Select) bool {
+	return slices.ContainsFunc(n.selects, func(s *syntax.Select) bool {
 		_, aliased := s.Aliases[name]
 		return aliased
 	})
@@ -100,7 +100,7 @@ func (n *names) aliasedAnywhere(name string) bool {
 
 // aliasesName reports whether the SELECT gives this alias to a lone name. The
 // server takes that for a table's alias too, and allows no subquery the same.
-func (n *names) aliasesName(s *finder.Select, name string) bool {
+func (n *names) aliasesName(s *syntax.Select, name string) bool {
 	alias, found := s.Aliases[name]
 	if n.Is(alias-1, "AS") {
 		alias--

@@ -6,22 +6,22 @@ import (
 
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // A view that reads with its definer's rights cannot be expanded for everyone,
 // so what its query does by itself has to be recognised.
 
 // hidesAlready reports whether the statement's own conditions leave out every row of a source that fails the test.
-func (c *choice) hidesAlready(source *finder.Source, test *tombstone.Test) bool {
+func (c *choice) hidesAlready(source *syntax.Source, test *tombstone.Test) bool {
 	s := source.Select
 	if source.In || !(&scope{document: c.document, Select: s}).filtersAlike(source) {
 		return false
 	}
-	conditions := c.conjuncts(s.Where)
+	conditions := c.conjuncts(s.WhereSpan)
 	if source == c.r.source && c.groupsByKey(s) {
-		conditions = append(conditions, c.conjuncts(s.Having)...)
+		conditions = append(conditions, c.conjuncts(s.HavingSpan)...)
 	}
 	for _, condition := range conditions {
 		if sql, ok := c.overRow(source, condition, test.Columns); ok && (test.ImpliedBy(sql) || c.serverTakesFor(sql, test)) {
@@ -53,7 +53,7 @@ func (c *choice) serverTakesFor(condition string, test *tombstone.Test) bool {
 
 // overRow writes a condition on nothing but the given columns of a source, without their qualifiers.
 // In a group of one row, argMax(column, …) is that column.
-func (c *choice) overRow(source *finder.Source, condition finder.Span, columns []string) (string, bool) {
+func (c *choice) overRow(source *syntax.Source, condition syntax.Span, columns []string) (string, bool) {
 	s, mentions := source.Select, c.mentionsOf(condition)
 	if !slices.ContainsFunc(columns, func(name string) bool { return mentions[name] }) || len(c.Split(condition, "OR")) > 1 {
 		return "", false
@@ -75,7 +75,7 @@ func (c *choice) overRow(source *finder.Source, condition finder.Span, columns [
 }
 
 // isLatest is true of `argMax(t.gone, …) AS gone`.
-func (c *choice) isLatest(s *finder.Select, name string) bool {
+func (c *choice) isLatest(s *syntax.Select, name string) bool {
 	expression, _ := c.aliasedExpression(s, name)
 	open := expression.First + 1
 	if !c.Is(expression.First, "argMax") || c.After(open) != expression.End-1 || !c.groupsByKey(s) {
@@ -86,7 +86,7 @@ func (c *choice) isLatest(s *finder.Select, name string) bool {
 }
 
 // plainColumn returns the name that a span consists of, less the qualifier of the SELECT's only source.
-func (c *choice) plainColumn(s *finder.Select, span finder.Span) string {
+func (c *choice) plainColumn(s *syntax.Select, span syntax.Span) string {
 	if c.Is(span.First+1, ".") && c.word(span.First) == c.visibleName(s.Sources[0]) {
 		span.First += 2
 	}
@@ -97,7 +97,7 @@ func (c *choice) plainColumn(s *finder.Select, span finder.Span) string {
 }
 
 // listedKey reads a list of plain columns. Any other item is a column without a name, which no key has.
-func (c *choice) listedKey(s *finder.Select, items []finder.Span) keys.Key {
+func (c *choice) listedKey(s *syntax.Select, items []syntax.Span) keys.Key {
 	var key keys.Key
 	for _, item := range items {
 		if c.Is(item.End-1, "ASC") {
@@ -121,36 +121,36 @@ func (c *choice) key() keys.Key {
 }
 
 // groupsByKey reports whether each group of a SELECT is one current row.
-func (c *choice) groupsByKey(s *finder.Select) bool {
+func (c *choice) groupsByKey(s *syntax.Select) bool {
 	key := c.key()
-	return len(key) > 0 && !s.Other && len(c.r.leaves) == 1 && !s.ArrayJoin && sameTerms(c.listedKey(s, c.Split(s.GroupBy, ",")), key)
+	return len(key) > 0 && !s.Other && len(c.r.leaves) == 1 && !s.ArrayJoin && sameTerms(c.listedKey(s, c.Split(s.GroupBySpan, ",")), key)
 }
 
 // limitsByKey is true of LIMIT 1 BY and the leaf's key.
-func (c *choice) limitsByKey(s *finder.Select) bool {
-	first := s.Limit.First
-	return !s.Limit.Empty() && c.Is(first+1, "BY") && c.value(first) == "1" && len(c.r.leaves) == 1 &&
-		sameTerms(c.listedKey(s, c.Split(finder.Span{First: first + 2, End: s.Limit.End}, ",")), c.key())
+func (c *choice) limitsByKey(s *syntax.Select) bool {
+	first := s.LimitSpan.First
+	return !s.LimitSpan.Empty() && c.Is(first+1, "BY") && c.value(first) == "1" && len(c.r.leaves) == 1 &&
+		sameTerms(c.listedKey(s, c.Split(syntax.Span{First: first + 2, End: s.LimitSpan.End}, ",")), c.key())
 }
 
 // passesRows reports whether a SELECT returns current rows of its one source, each on its own and with its own names.
-func (c *choice) passesRows(s *finder.Select) bool {
-	if len(s.Sources) > 1 || s.Reshapes || s.Other || s.ArrayJoin || !s.Limit.Empty() && !c.limitsByKey(s) {
+func (c *choice) passesRows(s *syntax.Select) bool {
+	if len(s.Sources) > 1 || s.Reshapes || s.Other || s.ArrayJoin || !s.LimitSpan.Empty() && !c.limitsByKey(s) {
 		return false
 	}
-	return !slices.ContainsFunc(c.Split(s.List, ","), func(item finder.Span) bool {
+	return !slices.ContainsFunc(c.Split(s.ListSpan, ","), func(item syntax.Span) bool {
 		name := c.plainColumn(s, item)
 		return name == "" || c.isAlias(s, name)
 	})
 }
 
 // readerOf returns the source whose whole subquery a SELECT is, or nil.
-func (c *choice) readerOf(s *finder.Select) *finder.Source {
+func (c *choice) readerOf(s *syntax.Select) *syntax.Source {
 	if s.Parent == nil {
 		return nil
 	}
 	for _, source := range s.Parent.Sources {
-		if source.Kind == finder.Subquery && c.Inside(source.Primary.First) == s.Span && !c.Is(source.FinalAfter+1, "(") {
+		if source.Kind == syntax.Subquery && c.Inside(source.Primary.First) == s.Span && !c.Is(source.FinalAfter+1, "(") {
 			return source
 		}
 	}
@@ -164,13 +164,13 @@ func (c *choice) takesLatest(log *versionLog) bool {
 	s := c.r.source.Select
 	if c.r.source.In || c.mayHave(tableFilters) || c.mayDrop(sortLimits) || c.l.table.Collapses() && log.version == "" ||
 		!c.r.source.Sample.Empty() ||
-		!s.Where.Empty() || !s.Prewhere.Empty() || !c.limitsByKey(s) || !c.passesRows(s) {
+		!s.WhereSpan.Empty() || !s.PrewhereSpan.Empty() || !c.limitsByKey(s) || !c.passesRows(s) {
 		return false
 	}
-	order := c.Split(s.OrderBy, ",")
+	order := c.Split(s.OrderBySpan, ",")
 	if last := len(order) - 1; log.version != "" {
 		if last < 0 || !c.Is(order[last].End-1, "DESC") ||
-			c.plainColumn(s, finder.Span{First: order[last].First, End: order[last].End - 1}) != log.version {
+			c.plainColumn(s, syntax.Span{First: order[last].First, End: order[last].End - 1}) != log.version {
 			return false
 		}
 		order = order[:last]

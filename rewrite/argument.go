@@ -3,14 +3,14 @@ package rewrite
 import (
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // argument is a value given to a parameterised view.
 type argument struct {
 	in   *document
-	span finder.Span
+	span syntax.Span
 }
 
 func (a argument) constant() string {
@@ -20,25 +20,25 @@ func (a argument) constant() string {
 
 // viewName returns the parameterised view that a source calls. Within a stored
 // query, the server quotes the database and the view as one name.
-func (d *document) viewName(source *finder.Source) Name {
+func (d *document) viewName(source *syntax.Source) Name {
 	name := d.sourceName(source)
-	if database, view, dotted := strings.Cut(name.Table, "."); dotted && source.Database == finder.None {
+	if database, view, dotted := strings.Cut(name.Table, "."); dotted && source.DatabaseToken == syntax.None {
 		return Name{database, view}
 	}
 	return name
 }
 
 // viewArguments reads name = value in each of its spellings.
-func (d *document) viewArguments(source *finder.Source) map[string]argument {
+func (d *document) viewArguments(source *syntax.Source) map[string]argument {
 	arguments := map[string]argument{}
-	for _, arg := range source.Args {
+	for _, arg := range source.ArgSpans {
 		arg = d.unbracketed(arg)
 		separator := []string{"=", "=="}
 		if d.Is(arg.First, "equals") && d.Is(arg.First+1, "(") {
 			arg, separator = d.Inside(arg.First+1), []string{","}
 		}
 		if d.IsName(arg.First) && d.IsAny(arg.First+1, separator...) {
-			arguments[d.word(arg.First)] = argument{d, finder.Span{First: arg.First + 2, End: arg.End}}
+			arguments[d.word(arg.First)] = argument{d, syntax.Span{First: arg.First + 2, End: arg.End}}
 		}
 	}
 	return arguments
@@ -55,7 +55,7 @@ func (a argument) as(kind string) fragment {
 
 // isCaptured reports whether a name in the argument could mean something else
 // within the view's query. Most names are types and keywords, which cannot.
-func (a argument) isCaptured(from *finder.Select, body *document) bool {
+func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 	d := a.in
 	taken := func(name string) bool { return d.taken[name] || body.aliasedAnywhere(name) }
 	// What WITH defines is resolved where it is used, and not at all within view().
@@ -99,8 +99,8 @@ func (d *document) substitute(value func(given argument, kind string) fragment) 
 		if !ok || !d.IsParam(i) {
 			continue
 		}
-		span := finder.Span{First: i, End: d.After(i)}
-		kind := d.spelling(finder.Span{First: i + 3, End: span.End - 1})
+		span := syntax.Span{First: i, End: d.After(i)}
+		kind := d.spelling(syntax.Span{First: i + 3, End: span.End - 1})
 		inQuery := value(given, kind)
 		inCall := inQuery
 		if kind == "Identifier" {

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/tombstone"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // A table that keeps every row is brought up to date from a batch of changes in two steps. If the
@@ -52,13 +52,13 @@ func (c *choice) namesOldRows() bool {
 }
 
 // excludesBy reports whether a source's rows go only to the right side of NOT IN, NOT EXISTS or an ANTI join.
-func (d *document) excludesBy(source *finder.Source) bool {
+func (d *document) excludesBy(source *syntax.Source) bool {
 	if !d.spend(source.Span.End) { // which also ends a circle of CTEs
 		return false
 	}
 	for i := range source.Span.First {
 		negated := d.Is(i, "NOT") && d.IsAny(i+1, "IN", "EXISTS") && source.Span.First < d.After(i+2)
-		if negated || d.Is(i, "ANTI") && source.Join.Has(i) {
+		if negated || d.Is(i, "ANTI") && source.JoinSpan.Has(i) {
 			return true
 		}
 	}
@@ -69,7 +69,7 @@ func (d *document) excludesBy(source *finder.Source) bool {
 		return d.via != nil && d.parent.excludesBy(d.via)
 	}
 	readers := d.readersOf(source.Select)
-	return len(readers) > 0 && !slices.ContainsFunc(readers, func(reader *finder.Source) bool { return !d.excludesBy(reader) })
+	return len(readers) > 0 && !slices.ContainsFunc(readers, func(reader *syntax.Source) bool { return !d.excludesBy(reader) })
 }
 
 func doubtfulBatch() *Refusal {

@@ -4,13 +4,13 @@ import (
 	"maps"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // rewriteCall makes a SQL function exact, by defining a lambda of the same
 // name in the SELECT that calls it. The result's columns keep their names.
-func (d *document) rewriteCall(call finder.Use) {
+func (d *document) rewriteCall(call syntax.Use) {
 	name := d.name(call.Token)
 	if hasPrefix(strings.ToLower(name), "dict", "joinget") {
 		d.result.Volatile = true
@@ -20,13 +20,13 @@ func (d *document) rewriteCall(call finder.Use) {
 		return
 	}
 	first := len(d.result.Reads)
-	body := d.nested(lambdaOf(definition), finder.ParseExpression, call.Select)
-	body.caller = &finder.Source{Select: call.Select, Span: token(call.Token)}
+	body := d.nested(lambdaOf(definition), syntax.ParseExpression, call.Select)
+	body.caller = &syntax.Source{Select: call.Select, Span: token(call.Token)}
 	body.host = d.hostOf(call)
 	body.rewrite()
 	d.filtered = nil // which lacks the names that follow
 	maps.Copy(d.called, body.called)
-	body.addOuterMentions(d.called, finder.Span{End: len(body.tokens)})
+	body.addOuterMentions(d.called, syntax.Span{End: len(body.tokens)})
 	if !body.changed() && !body.hosted {
 		return
 	}
@@ -39,13 +39,13 @@ func (d *document) rewriteCall(call finder.Use) {
 	d.hosted = true
 	if d.result.original.Kind != sqltext.Select { // where the stored function would win
 		name += d.rows
-		d.replace(finder.Span{First: call.Token, End: d.After(call.Token)}, quoted(name))
+		d.replace(syntax.Span{First: call.Token, End: d.After(call.Token)}, quoted(name))
 	}
 	body.host(name, compose("(%s) AS %s", body.whole(), quoted(name)))
 }
 
 // hostOf returns what adds a definition to the SELECT that a call runs in, or nil.
-func (d *document) hostOf(call finder.Use) func(name string, definition fragment) {
+func (d *document) hostOf(call syntax.Use) func(name string, definition fragment) {
 	switch {
 	case call.Select == nil:
 		return d.host

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/tombstone"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // A statement that stores its result gets each key's current row, deleted or not,
@@ -30,11 +30,11 @@ type trail struct {
 }
 
 type step struct {
-	source *finder.Source
+	source *syntax.Source
 	column string
 }
 
-func (t trail) reaches(d *document, source *finder.Source, column string) bool {
+func (t trail) reaches(d *document, source *syntax.Source, column string) bool {
 	s := source.Select
 	if source.In || t.seen[step{source, column}] || !d.spend(s.Span.End-s.Span.First) {
 		return false
@@ -46,7 +46,7 @@ func (t trail) reaches(d *document, source *finder.Source, column string) bool {
 	for _, name := range d.outputsOf(source, column) {
 		switch {
 		case s.Parent != nil:
-			if slices.ContainsFunc(d.readersOf(s), func(reader *finder.Source) bool {
+			if slices.ContainsFunc(d.readersOf(s), func(reader *syntax.Source) bool {
 				return !d.renamesColumns(reader) && t.reaches(d, reader, name)
 			}) {
 				return true
@@ -59,7 +59,7 @@ func (t trail) reaches(d *document, source *finder.Source, column string) bool {
 }
 
 // namesColumn reports whether a part of the source's SELECT uses its column. To leave it out of * is no use.
-func (d *document) namesColumn(source *finder.Source, span finder.Span, column string) bool {
+func (d *document) namesColumn(source *syntax.Source, span syntax.Span, column string) bool {
 	s := source.Select
 	for i := span.First; i < span.End; i++ {
 		switch alias, aliased := s.Aliases[column]; {
@@ -69,10 +69,10 @@ func (d *document) namesColumn(source *finder.Source, span finder.Span, column s
 			i = d.After(i+1) - 1
 		case d.word(i) != column || !d.IsName(i) || d.Is(i-1, "AS") || aliased && i == alias:
 		case d.Is(i-1, "."):
-			if d.word(i-2) == d.visibleName(source) || source.Kind == finder.Table && d.word(i-2) == d.name(source.Name) {
+			if d.word(i-2) == d.visibleName(source) || source.Kind == syntax.Table && d.word(i-2) == d.name(source.NameToken) {
 				return true
 			}
-		case d.isFirstWith(source, column) && (!aliased || s.List.Has(i) && i < alias):
+		case d.isFirstWith(source, column) && (!aliased || s.ListSpan.Has(i) && i < alias):
 			return true
 		}
 	}
@@ -80,23 +80,23 @@ func (d *document) namesColumn(source *finder.Source, span finder.Span, column s
 }
 
 // isFirstWith reports whether no table before the source has a column, so that the name alone means the source's.
-func (d *document) isFirstWith(source *finder.Source, column string) bool {
+func (d *document) isFirstWith(source *syntax.Source, column string) bool {
 	earlier := source.Select.Sources[:slices.Index(source.Select.Sources, source)]
-	return !slices.ContainsFunc(earlier, func(other *finder.Source) bool {
+	return !slices.ContainsFunc(earlier, func(other *syntax.Source) bool {
 		table := d.resolve().tableOf(other)
 		return table != nil && table.has(column)
 	})
 }
 
 // outputsOf returns the names under which a SELECT returns a column of its source, or something made of it.
-func (d *document) outputsOf(source *finder.Source, column string) []string {
+func (d *document) outputsOf(source *syntax.Source, column string) []string {
 	s := source.Select
-	if s.List.Empty() {
+	if s.ListSpan.Empty() {
 		return []string{column}
 	}
 	var names []string
-	for _, item := range d.Split(s.List, ",") {
-		star := slices.IndexFunc(s.Stars, func(star int) bool { return star == item.First || item.Has(star) && d.Is(star-1, ".") })
+	for _, item := range d.Split(s.ListSpan, ",") {
+		star := slices.IndexFunc(s.StarTokens, func(star int) bool { return star == item.First || item.Has(star) && d.Is(star-1, ".") })
 		switch {
 		case d.transformsAway(item, column):
 		case d.Is(item.First, "COLUMNS") && d.matches(item.First+2, column) && d.isFirstWith(source, column):
@@ -104,7 +104,7 @@ func (d *document) outputsOf(source *finder.Source, column string) []string {
 		case star < 0 && d.namesColumn(source, item, column):
 			names = append(names, d.word(item.End-1))
 		case star < 0 || d.mentionsOf(item)[column]: // in EXCEPT or REPLACE
-		case s.Stars[star] == item.First && d.isFirstWith(source, column), d.word(s.Stars[star]-2) == d.visibleName(source):
+		case s.StarTokens[star] == item.First && d.isFirstWith(source, column), d.word(s.StarTokens[star]-2) == d.visibleName(source):
 			names = append(names, column)
 		}
 	}
@@ -112,7 +112,7 @@ func (d *document) outputsOf(source *finder.Source, column string) []string {
 }
 
 // transformsAway is true of `* EXCEPT '^_cdc'` and `* APPLY toString`, whose result lacks the column though they do not name it.
-func (d *document) transformsAway(item finder.Span, column string) bool {
+func (d *document) transformsAway(item syntax.Span, column string) bool {
 	for i := item.First + 1; i < item.End; i = d.After(i) {
 		if d.Is(i, "APPLY") {
 			return true
@@ -143,20 +143,20 @@ func (d *document) matches(i int, column string) bool {
 }
 
 // renamesColumns is true of `(SELECT …) AS t (a, b)`.
-func (d *document) renamesColumns(source *finder.Source) bool {
+func (d *document) renamesColumns(source *syntax.Source) bool {
 	return source.Span.End > source.Primary.End && d.Is(source.Span.End-1, ")")
 }
 
 // readersOf returns the sources that read an inner SELECT, as a subquery or by the name that WITH gives it.
-func (d *document) readersOf(s *finder.Select) []*finder.Source {
-	for _, item := range d.Split(s.Parent.With, ",") {
+func (d *document) readersOf(s *syntax.Select) []*syntax.Source {
+	for _, item := range d.Split(s.Parent.WithSpan, ",") {
 		if item.Has(s.Span.First) {
-			return slices.DeleteFunc(slices.Clone(d.sources), func(source *finder.Source) bool {
-				return source.Kind != finder.Table || source.Database != finder.None || d.name(source.Name) != d.word(item.First)
+			return slices.DeleteFunc(slices.Clone(d.sources), func(source *syntax.Source) bool {
+				return source.Kind != syntax.Table || source.DatabaseToken != syntax.None || d.name(source.NameToken) != d.word(item.First)
 			})
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(s.Parent.Sources), func(source *finder.Source) bool { return !source.Primary.Has(s.Span.First) })
+	return slices.DeleteFunc(slices.Clone(s.Parent.Sources), func(source *syntax.Source) bool { return !source.Primary.Has(s.Span.First) })
 }
 
 // targetHasTombstone reports whether a column marks the deleted rows of the table that

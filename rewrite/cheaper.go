@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
 )
 
@@ -74,7 +74,7 @@ func (s *scope) siteOf(r *reference) *site {
 	if !r.active() || len(r.leaves) != 1 || r.view != nil || r.looped || !s.allowsForms() {
 		return nil
 	}
-	at := &site{scope: s, r: r, l: r.leaves[0], own: s.tableInput(r), filters: filters{seen: map[*finder.Select]bool{}}}
+	at := &site{scope: s, r: r, l: r.leaves[0], own: s.tableInput(r), filters: filters{seen: map[*syntax.Select]bool{}}}
 	if len(at.own.key) == 0 {
 		return nil
 	}
@@ -102,9 +102,9 @@ func (s *site) step(steps int) bool {
 func (d *document) allowsForms() bool {
 	for doc := d; doc != nil; doc = doc.parent {
 		// A subquery's SETTINGS, or a function of WITH, could give a copied condition another meaning.
-		redefines := func(sel *finder.Select) bool {
+		redefines := func(sel *syntax.Select) bool {
 			return sel.Parent != nil && len(sel.Settings) > 0 ||
-				slices.ContainsFunc(sel.Definitions, func(item finder.Span) bool { return doc.definesLambda(sel, doc.word(item.End-1)) })
+				slices.ContainsFunc(sel.DefinitionSpans, func(item syntax.Span) bool { return doc.definesLambda(sel, doc.word(item.End-1)) })
 		}
 		if doc.parent != nil && doc.via == nil || len(doc.tokens) > maxFormTokens || len(doc.sources) > maxFormSources ||
 			slices.ContainsFunc(doc.selects, redefines) {
@@ -157,11 +157,11 @@ func (s *site) mayScan(in *input) bool {
 }
 
 // mayBeSharded is true of a source that may take a subquery to the shards, while this server runs its extra pass.
-func (d *document) mayBeSharded(source *finder.Source) bool {
-	if source.In || source.Kind == finder.Subquery {
+func (d *document) mayBeSharded(source *syntax.Source) bool {
+	if source.In || source.Kind == syntax.Subquery {
 		return false
 	}
-	return d.IsAny(source.Name, "remote", "remoteSecure", "cluster", "clusterAllReplicas") && source.Kind == finder.Function ||
+	return d.IsAny(source.NameToken, "remote", "remoteSecure", "cluster", "clusterAllReplicas") && source.Kind == syntax.Function ||
 		slices.ContainsFunc(d.resolve().identify(source).leaves, func(l *leaf) bool { return l.route.distributed || l.unseen != nil })
 }
 

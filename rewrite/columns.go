@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // partColumns are the virtual columns that differ between the rows of one key.
@@ -60,7 +60,7 @@ func (s *scope) extras(r *reference) []string {
 	}
 	virtual := slices.Concat(partColumns, otherVirtualColumns)
 	if r.table.isView() {
-		if virtual = nameColumns; r.source.Kind == finder.Function {
+		if virtual = nameColumns; r.source.Kind == syntax.Function {
 			virtual = nil // its columns are not known, and could be these
 		}
 	}
@@ -91,16 +91,16 @@ func (s *scope) checkExtras(r *reference) *Refusal {
 		Cause:  "* cannot keep its meaning here beside a MATERIALIZED, ALIAS or virtual column",
 		Remedy: "List the columns, or write table.* for each table of the join",
 	}
-	if len(s.Stars) > 0 && means(s.effective(s.Select, virtualStar), "1") {
+	if len(s.StarTokens) > 0 && means(s.effective(s.Select, virtualStar), "1") {
 		return refusal
 	}
 	if len(r.extras) == 0 {
 		return nil
 	}
-	if s.List.Empty() || s.mentions["NATURAL"] || s.mentions["natural"] {
+	if s.ListSpan.Empty() || s.mentions["NATURAL"] || s.mentions["natural"] {
 		return refusal
 	}
-	if !slices.ContainsFunc(s.Stars, func(star int) bool { return !s.Is(star-1, ".") }) {
+	if !slices.ContainsFunc(s.StarTokens, func(star int) bool { return !s.Is(star-1, ".") }) {
 		return nil
 	}
 	for _, other := range s.references {
@@ -120,8 +120,8 @@ func (s *scope) checkExtras(r *reference) *Refusal {
 // joinsOn reports whether a column of r is in a USING list. The analyzer's * then starts with it, whatever its kind.
 func (s *scope) joinsOn(r *reference, name string) bool {
 	return !s.usesOldAnalyzer(s.Select) &&
-		slices.ContainsFunc(s.Sources[slices.Index(s.Sources, r.source):], func(source *finder.Source) bool {
-			return s.mentionsOf(source.Using)[name]
+		slices.ContainsFunc(s.Sources[slices.Index(s.Sources, r.source):], func(source *syntax.Source) bool {
+			return s.mentionsOf(source.UsingSpan)[name]
 		})
 }
 
@@ -133,13 +133,13 @@ func (d *document) mayReturn(r *reference, name string) bool {
 	}
 	span := r.source.Span
 	mentions := d.mentionsOf(span)
-	return r.source.Kind != finder.Subquery || mentions[name] || mentions[anyColumn] ||
-		slices.ContainsFunc(d.selects, func(s *finder.Select) bool { return span.Has(s.Span.First) && (len(s.Stars) > 0 || s.Implicit) })
+	return r.source.Kind != syntax.Subquery || mentions[name] || mentions[anyColumn] ||
+		slices.ContainsFunc(d.selects, func(s *syntax.Select) bool { return span.Has(s.Span.First) && (len(s.StarTokens) > 0 || s.Implicit) })
 }
 
 // hideExtras keeps the extra columns out of every *, and the virtual ones out of every pattern.
 func (s *scope) hideExtras() {
-	for _, star := range s.Stars {
+	for _, star := range s.StarTokens {
 		qualifier := s.word(star - 2)
 		s.except(star, func(r *reference, name string) bool {
 			if !s.Is(star-1, ".") {
@@ -148,7 +148,7 @@ func (s *scope) hideExtras() {
 			return qualifier == s.visibleName(r.source) || qualifier == r.table.Name.Table
 		})
 	}
-	for _, matcher := range s.Matchers {
+	for _, matcher := range s.MatcherTokens {
 		s.except(matcher, func(r *reference, name string) bool { return !r.table.has(name) || s.usesOldAnalyzer(s.Select) })
 	}
 }

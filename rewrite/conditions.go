@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // filters are what the levels around a table say of the rows that can reach the answer.
@@ -13,12 +13,12 @@ type filters struct {
 	links      []link
 	// unread are the conditions that are neither.
 	unread []unreadCondition
-	seen   map[*finder.Select]bool
+	seen   map[*syntax.Select]bool
 }
 
 type unreadCondition struct {
 	*level
-	span finder.Span
+	span syntax.Span
 }
 
 // link says that a row of from's table matters only if it has the value of a row of to's that does.
@@ -29,7 +29,7 @@ type link struct {
 }
 
 // conjuncts splits a condition at the ANDs that bind it together.
-func (d *document) conjuncts(span finder.Span) []finder.Span {
+func (d *document) conjuncts(span syntax.Span) []syntax.Span {
 	if span.Empty() {
 		return nil
 	}
@@ -37,44 +37,44 @@ func (d *document) conjuncts(span finder.Span) []finder.Span {
 		len(d.Split(d.Inside(span.First), ",")) == 1 && !d.IsSubquery(span.First) {
 		return d.conjuncts(d.Inside(span.First))
 	}
-	var parts []finder.Span
+	var parts []syntax.Span
 	first, between := span.First, false
 	for i := first; i < span.End; i = d.After(i) {
 		switch {
 		case d.IsAny(i, "OR", "?", "->", "CASE", "AS"):
-			return []finder.Span{span}
+			return []syntax.Span{span}
 		case d.Is(i, "BETWEEN"):
 			between = true
 		case d.Is(i, "AND") && between:
 			between = false
 		case d.Is(i, "AND") && i > first:
-			parts, first = append(parts, d.conjuncts(finder.Span{First: first, End: i})...), i+1
+			parts, first = append(parts, d.conjuncts(syntax.Span{First: first, End: i})...), i+1
 		}
 	}
 	if first == span.First {
-		return []finder.Span{span}
+		return []syntax.Span{span}
 	}
-	return append(parts, d.conjuncts(finder.Span{First: first, End: span.End})...)
+	return append(parts, d.conjuncts(syntax.Span{First: first, End: span.End})...)
 }
 
 // gather reads the filters of a level, and of the levels that it reads.
 func (s *site) gather(lv *level) {
 	s.seen[lv.Select] = true
-	for _, conjunct := range lv.conjuncts(lv.Where) {
+	for _, conjunct := range lv.conjuncts(lv.WhereSpan) {
 		s.gatherCondition(lv, conjunct)
 	}
 	for n, in := range lv.inputs {
 		if in.inner != nil && in.inner.passesRows() {
 			s.gather(in.inner)
 		}
-		for _, conjunct := range lv.conjuncts(in.source.On) {
+		for _, conjunct := range lv.conjuncts(in.source.OnSpan) {
 			if !in.padded {
 				s.gatherCondition(lv, conjunct)
 			} else if a, b, ok := s.equality(lv, conjunct); ok {
 				s.join(in, a, b)
 			}
 		}
-		for _, name := range lv.Split(lv.unbracketed(in.source.Using), ",") {
+		for _, name := range lv.Split(lv.unbracketed(in.source.UsingSpan), ",") {
 			if _, aliased := lv.Aliases[lv.word(name.First)]; n == 1 && name.End-name.First == 1 && !aliased {
 				a, left := (&tracer{site: s}).column(lv.inputs[0], lv.word(name.First))
 				if b, right := (&tracer{site: s}).column(in, lv.word(name.First)); left && right {
@@ -85,7 +85,7 @@ func (s *site) gather(lv *level) {
 	}
 }
 
-func (s *site) gatherCondition(lv *level, conjunct finder.Span) {
+func (s *site) gatherCondition(lv *level, conjunct syntax.Span) {
 	if e, ok := s.trace(lv, conjunct); ok && !e.fallible {
 		e.level = lv
 		s.conditions = append(s.conditions, e)
@@ -94,7 +94,7 @@ func (s *site) gatherCondition(lv *level, conjunct finder.Span) {
 	}
 }
 
-func (s *site) equality(lv *level, conjunct finder.Span) (a, b expression, ok bool) {
+func (s *site) equality(lv *level, conjunct syntax.Span) (a, b expression, ok bool) {
 	sides := lv.Split(conjunct, "=")
 	if len(sides) != 2 {
 		return a, b, false
@@ -123,7 +123,7 @@ func (in *input) leadsTo(table *input) bool {
 }
 
 // semiJoin links column IN (SELECT column FROM …). On the key, that prunes the plain form already.
-func (s *site) semiJoin(lv *level, conjunct finder.Span) bool {
+func (s *site) semiJoin(lv *level, conjunct syntax.Span) bool {
 	sides := lv.Split(conjunct, "IN")
 	if len(sides) != 2 || lv.mayHave("transform_null_in") {
 		return false
@@ -212,13 +212,13 @@ func (s *site) carried() (conditions []expression) {
 // mayBePruned reports whether the server may apply a filter on the key that an extra pass would lack.
 // The plain form can then read far less than that pass.
 func (s *site) mayBePruned() bool {
-	onKey := func(d *document, span finder.Span) bool {
+	onKey := func(d *document, span syntax.Span) bool {
 		mentions := d.mentionsOf(span)
 		return slices.ContainsFunc(s.own.key.Columns(), func(name string) bool { return mentions[name] })
 	}
 	for d := s.document; d != nil; d = d.parent {
 		for _, sel := range d.selects {
-			if outside := d != s.document || !s.Span.Has(sel.Span.First); outside && !s.seen[sel] && onKey(d, sel.Where) {
+			if outside := d != s.document || !s.Span.Has(sel.Span.First); outside && !s.seen[sel] && onKey(d, sel.WhereSpan) {
 				return true
 			}
 		}

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/rowexpr"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // declaration is what only the CREATE statement tells.
@@ -32,13 +32,13 @@ func (t *Table) declaration() declaration {
 	if t.Definition == "" {
 		return declaration{columns: t.Columns}
 	}
-	text := finder.ParseExpression(sqltext.Scan(t.Definition))
+	text := syntax.ParseExpression(sqltext.Scan(t.Definition))
 	found := declaration{aliases: map[string]string{}}
 	for i := 0; i < len(text.Tokens) && !text.IsAny(i, "ENGINE", "AS"); i = text.After(i) {
 		found.definer = found.definer || text.Is(i, "SECURITY") && text.IsAny(i+1, "DEFINER", "NONE")
 		if text.Is(i, "SECURITY") && text.Is(i-1, "SQL") {
-			first := min(i-1, cut(text, finder.Span{End: i}, "DEFINER").End)
-			found.security = " " + text.Spelling(finder.Span{First: first, End: i + 2})
+			first := min(i-1, cut(text, syntax.Span{End: i}, "DEFINER").End)
+			found.security = " " + text.Spelling(syntax.Span{First: first, End: i + 2})
 		}
 		if !text.Is(i, "(") {
 			continue
@@ -54,23 +54,23 @@ func (t *Table) declaration() declaration {
 	return found
 }
 
-func (d *declaration) addColumn(text *finder.Statement, item finder.Span, table *Table) {
+func (d *declaration) addColumn(text *syntax.Statement, item syntax.Span, table *Table) {
 	for _, keyword := range []string{"COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"} {
 		item = cut(text, item, keyword)
 	}
 	kind := cut(text, cut(text, cut(text, item, "ALIAS"), "DEFAULT"), "MATERIALIZED")
 	column, visible := table.column(text.Value(item.First))
 	if !visible {
-		column = Column{Name: text.Value(item.First), Type: text.Spelling(finder.Span{First: item.First + 1, End: kind.End})}
+		column = Column{Name: text.Value(item.First), Type: text.Spelling(syntax.Span{First: item.First + 1, End: kind.End})}
 	}
 	d.columns = append(d.columns, column)
 	if text.Is(kind.End, "ALIAS") {
-		d.aliases[column.Name] = text.Spelling(finder.Span{First: kind.End + 1, End: item.End})
+		d.aliases[column.Name] = text.Spelling(syntax.Span{First: kind.End + 1, End: item.End})
 	}
 }
 
-func (d *declaration) addIndex(text *finder.Statement, item finder.Span) {
-	expression := cut(text, finder.Span{First: item.First + 2, End: item.End}, "TYPE")
+func (d *declaration) addIndex(text *syntax.Statement, item syntax.Span) {
+	expression := cut(text, syntax.Span{First: item.First + 2, End: item.End}, "TYPE")
 	d.indexes = append(d.indexes, text.Spelling(expression))
 	switch kind := expression.End + 1; {
 	case text.Is(kind, "text"): // which may split its column in another way than the functions do without it
@@ -83,10 +83,10 @@ func (d *declaration) addIndex(text *finder.Statement, item finder.Span) {
 }
 
 // cut returns what precedes a keyword. The server prints keywords in capitals, which tells them from a column called type.
-func cut(text *finder.Statement, span finder.Span, keyword string) finder.Span {
+func cut(text *syntax.Statement, span syntax.Span, keyword string) syntax.Span {
 	for i := span.First; i < span.End; i = text.After(i) {
 		if text.Raw(i) == keyword {
-			return finder.Span{First: span.First, End: i}
+			return syntax.Span{First: span.First, End: i}
 		}
 	}
 	return span
@@ -132,10 +132,10 @@ func (t *Table) spellOut(name string) *rowexpr.Expr {
 
 // function returns the call that a table was created AS.
 func (t *Table) function() string {
-	text := finder.ParseExpression(sqltext.Scan(t.Definition))
+	text := syntax.ParseExpression(sqltext.Scan(t.Definition))
 	for i := 0; i < len(text.Tokens); i = text.After(i) {
 		if text.Is(i, "AS") && text.Is(i+2, "(") {
-			return text.Spelling(finder.Span{First: i + 1, End: text.After(i + 2)})
+			return text.Spelling(syntax.Span{First: i + 1, End: text.After(i + 2)})
 		}
 	}
 	return ""

@@ -6,7 +6,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // A rollup may keep a dimension in its partition key alone. Merges never add up across partitions, but FINAL does,
@@ -45,12 +45,12 @@ func (c *choice) readsColumn(name string) bool {
 }
 
 // passesOn reports whether a * hands a source's column to the result, or to a SELECT that uses it.
-func (d *document) passesOn(source *finder.Source, column string, seen map[step]bool) bool {
+func (d *document) passesOn(source *syntax.Source, column string, seen map[step]bool) bool {
 	if seen[step{source, column}] || len(d.outputsOf(source, column)) == 0 {
 		return false
 	}
 	seen[step{source, column}] = true
-	return source.Select.Parent == nil || slices.ContainsFunc(d.readersOf(source.Select), func(reader *finder.Source) bool {
+	return source.Select.Parent == nil || slices.ContainsFunc(d.readersOf(source.Select), func(reader *syntax.Source) bool {
 		return !reader.In && (d.namesColumn(reader, reader.Select.Span, column) || d.passesOn(reader, column, seen))
 	})
 }

@@ -1,8 +1,8 @@
 package rewrite
 
 import (
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // document is a piece of SQL under rewrite: the statement, or a view's query,
@@ -13,7 +13,7 @@ type document struct {
 	parent *document
 	// via is the source of the parent that names this view. Unaltered says that the
 	// view is expanded there, and that its rows arrive as its query gives them.
-	via       *finder.Source
+	via       *syntax.Source
 	unaltered bool
 	reach
 	// filtered remembers the answer of filteredNames.
@@ -38,7 +38,7 @@ type reach struct {
 	survey *survey
 }
 
-func (w *rewriter) newDocument(parsed *finder.Statement) *document {
+func (w *rewriter) newDocument(parsed *syntax.Statement) *document {
 	st := &settings{
 		names:   &names{rewriter: w, text: newText(parsed), called: map[string]bool{}},
 		clauses: map[string][]sqltext.Setting{}, shared: parsed.Shared, unsafe: map[Override]bool{},
@@ -50,9 +50,9 @@ func (w *rewriter) newDocument(parsed *finder.Statement) *document {
 }
 
 // nested opens SQL that the given SELECT leads to. Past the limits it is empty.
-func (d *document) nested(sql string, parse func(*sqltext.Text) *finder.Statement, within *finder.Select) *document {
+func (d *document) nested(sql string, parse func(*sqltext.Text) *syntax.Statement, within *syntax.Select) *document {
 	text := sqltext.Scan(sql)
-	if d.expanded += len(sql); d.depth >= maxIndirection || d.expanded > maxExpandedBytes || text.Depth > finder.MaxDepth {
+	if d.expanded += len(sql); d.depth >= maxIndirection || d.expanded > maxExpandedBytes || text.Depth > syntax.MaxDepth {
 		d.fail(tooIndirect())
 		text = sqltext.Scan("")
 	}

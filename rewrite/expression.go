@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // expression is one of the statement's, written over the stored row of one table.
@@ -68,11 +68,11 @@ type tracer struct {
 	alias string
 }
 
-func (s *site) trace(lv *level, span finder.Span) (expression, bool) {
+func (s *site) trace(lv *level, span syntax.Span) (expression, bool) {
 	return (&tracer{site: s}).span(lv, span)
 }
 
-func (t *tracer) span(lv *level, span finder.Span) (e expression, ok bool) {
+func (t *tracer) span(lv *level, span syntax.Span) (e expression, ok bool) {
 	if span.Empty() || !t.step(1) {
 		return e, false
 	}
@@ -103,7 +103,7 @@ func (t *tracer) span(lv *level, span finder.Span) (e expression, ok bool) {
 }
 
 // mayOverflow is true of a product with a Decimal, which is an error when it does not fit.
-func (e *expression) mayOverflow(lv *level, span finder.Span) bool {
+func (e *expression) mayOverflow(lv *level, span syntax.Span) bool {
 	isDecimal := func(name string) bool { return strings.Contains(e.of.table.types()(name), "Decimal") }
 	for i := span.First; i < span.End; i = lv.After(i) {
 		if lv.Is(i, "*") {
@@ -128,7 +128,7 @@ func (lv *level) operator(e *expression, i int, prefix bool) (next int, due, ok 
 		}
 		e.fallible = e.fallible || !isLiteral(lv.At(i-1))
 	case lv.Is(i, "IN"):
-		if first := lv.unbracketed(finder.Span{First: next, End: lv.After(next)}).First; lv.IsName(first) && !lv.Is(first+1, "(") {
+		if first := lv.unbracketed(syntax.Span{First: next, End: lv.After(next)}).First; lv.IsName(first) && !lv.Is(first+1, "(") {
 			return next, due, false // it may name a table
 		}
 	case lv.IsAny(i, "LIKE", "ILIKE"): // a pattern that is no constant can be invalid
@@ -237,7 +237,7 @@ func (t *tracer) name(lv *level, first, last int) (e expression, ok bool) {
 
 // spellOut traces what an alias stands for. Within that, its own name means the column.
 func (t *tracer) spellOut(lv *level, alias string) (e expression, ok bool) {
-	items := slices.DeleteFunc(append(lv.results(), lv.items(lv.Definitions...)...), func(it item) bool { return it.alias != alias })
+	items := slices.DeleteFunc(append(lv.results(), lv.items(lv.DefinitionSpans...)...), func(it item) bool { return it.alias != alias })
 	if len(items) != 1 {
 		return e, false
 	}
@@ -247,7 +247,7 @@ func (t *tracer) spellOut(lv *level, alias string) (e expression, ok bool) {
 }
 
 // value traces an item, and puts it in brackets.
-func (t *tracer) value(lv *level, span finder.Span) (expression, bool) {
+func (t *tracer) value(lv *level, span syntax.Span) (expression, bool) {
 	e, ok := t.span(lv, span)
 	if !e.plain {
 		e.sql, e.blank = compose("(%s)", e.sql), compose("(%s)", e.blank)
@@ -261,7 +261,7 @@ func (t *tracer) value(lv *level, span finder.Span) (expression, bool) {
 func (lv *level) definedElsewhere(name string) bool {
 	for d := lv.document; d != nil; d = d.parent {
 		for _, sel := range d.selects {
-			if at, aliased := sel.Aliases[name]; aliased && sel != lv.Select && sel.With.Has(at) {
+			if at, aliased := sel.Aliases[name]; aliased && sel != lv.Select && sel.WithSpan.Has(at) {
 				return true
 			}
 		}
@@ -271,7 +271,7 @@ func (lv *level) definedElsewhere(name string) bool {
 
 // isJoinedBy is true of a column in USING that has another type on another side, and so takes a third.
 func (lv *level) isJoinedBy(name string) bool {
-	using := slices.ContainsFunc(lv.Sources, func(source *finder.Source) bool { return lv.mentionsOf(source.Using)[name] })
+	using := slices.ContainsFunc(lv.Sources, func(source *syntax.Source) bool { return lv.mentionsOf(source.UsingSpan)[name] })
 	var types []string
 	for _, in := range lv.inputs {
 		if found, known := in.has(name); using && (found || !known) {

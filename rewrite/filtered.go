@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // An index or the partition key can skip a key's newest row only if the statement filters on their columns.
@@ -44,7 +44,7 @@ func (d *document) filteredNames() map[string]bool {
 	for _, s := range d.selects {
 		for _, span := range filterSpans(s) {
 			d.addOuterMentions(d.filtered, span)
-			if slices.ContainsFunc(s.Stars, span.Has) {
+			if slices.ContainsFunc(s.StarTokens, span.Has) {
 				d.filtered[anyColumn] = true
 			}
 		}
@@ -67,10 +67,10 @@ func (d *document) filteredNames() map[string]bool {
 	return d.filtered
 }
 
-func filterSpans(s *finder.Select) []finder.Span {
-	spans := []finder.Span{s.Prewhere, s.Where, s.Having}
+func filterSpans(s *syntax.Select) []syntax.Span {
+	spans := []syntax.Span{s.PrewhereSpan, s.WhereSpan, s.HavingSpan}
 	for _, source := range s.Sources {
-		spans = append(spans, source.On, source.Using)
+		spans = append(spans, source.OnSpan, source.UsingSpan)
 	}
 	return spans
 }
@@ -83,10 +83,10 @@ func (d *document) renamesFiltered() bool {
 				return true
 			}
 		}
-		listsColumns := func(source *finder.Source) bool {
+		listsColumns := func(source *syntax.Source) bool {
 			return source.Span.End > source.Primary.End && d.Is(source.Span.End-1, ")")
 		}
-		listed := slices.ContainsFunc(d.Split(s.With, ","), func(item finder.Span) bool { return d.Is(item.First+1, "(") })
+		listed := slices.ContainsFunc(d.Split(s.WithSpan, ","), func(item syntax.Span) bool { return d.Is(item.First+1, "(") })
 		united := d.IsAny(s.Span.End, "UNION", "INTERSECT", "EXCEPT") || d.IsAny(s.Span.End+1, "UNION", "INTERSECT", "EXCEPT")
 		if listed || slices.ContainsFunc(s.Sources, listsColumns) || united && (s.Parent != nil || d.parent != nil) {
 			return true

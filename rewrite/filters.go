@@ -3,8 +3,8 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Two settings hold SQL. It can read tables, and the first runs where PREWHERE does.
@@ -32,7 +32,7 @@ func parseTableFilters(value string) []filterEntry {
 }
 
 // filterFor returns the first filter for a table or its alias, as the server does.
-func (d *document) filterFor(s *finder.Select, name Name, alias string) string {
+func (d *document) filterFor(s *syntax.Select, name Name, alias string) string {
 	for _, filter := range parseTableFilters(d.effective(s, tableFilters)) {
 		d.taken[filter.table] = true
 		if filter.table == alias && alias != "" || filter.table == name.String() ||
@@ -45,8 +45,8 @@ func (d *document) filterFor(s *finder.Select, name Name, alias string) string {
 
 func (d *document) tableFilter(r *reference) string {
 	alias := ""
-	if r.source.Alias != finder.None {
-		alias = d.name(r.source.Alias)
+	if r.source.AliasToken != syntax.None {
+		alias = d.name(r.source.AliasToken)
 	}
 	return d.filterFor(r.source.Select, r.table.Name, alias)
 }
@@ -98,13 +98,13 @@ func (d *document) requalifyFilter(table *Table, alias string) {
 			i += 2
 		}
 		if d.IsName(i) && d.word(i) == table.Name.Table && d.Is(i+1, ".") && !d.Is(first-1, ".") && !table.has(d.word(first)) {
-			d.replace(finder.Span{First: first, End: i + 1}, quoted(alias))
+			d.replace(syntax.Span{First: first, End: i + 1}, quoted(alias))
 		}
 	}
 }
 
-func (d *document) filterDocument(condition string, s *finder.Select) *document {
-	filter := d.nested(condition, finder.ParseExpression, s)
+func (d *document) filterDocument(condition string, s *syntax.Select) *document {
+	filter := d.nested(condition, syntax.ParseExpression, s)
 	filter.rewrite()
 	return filter
 }
@@ -162,7 +162,7 @@ func (d *document) rewriteWrittenFilters() {
 		if setting.Name == resultFilter {
 			value = sqltext.QuoteString(value)
 		}
-		d.replace(finder.Span{First: setting.First, End: setting.Last + 1}, raw(value))
+		d.replace(syntax.Span{First: setting.First, End: setting.Last + 1}, raw(value))
 		d.survey.obstruct("its SETTINGS would have to change")
 	}
 }

@@ -4,15 +4,15 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // identifyFunction follows a table function to the tables that it reads.
 func (rs *resolver) identifyFunction(r *reference) {
-	name := rs.name(r.source.Name)
+	name := rs.name(r.source.NameToken)
 	source, known := engine.Function(name)
-	if !known || r.source.Database != finder.None {
+	if !known || r.source.DatabaseToken != syntax.None {
 		rs.identifyView(r)
 		return
 	}
@@ -21,7 +21,7 @@ func (rs *resolver) identifyFunction(r *reference) {
 	case engine.Children:
 		rs.identifyMerge(r)
 	case engine.Repeated:
-		if table, _, ok := rs.tableArguments(r, r.source.Args); ok {
+		if table, _, ok := rs.tableArguments(r, r.source.ArgSpans); ok {
 			r.looped = true
 			rs.identifyTable(r, table)
 		}
@@ -43,7 +43,7 @@ func (rs *resolver) identifyView(r *reference) {
 		return
 	}
 	*r, rs.result.Volatile = reference{source: source}, true
-	if source.Database == finder.None && name.Table == rs.name(source.Name) {
+	if source.DatabaseToken == syntax.None && name.Table == rs.name(source.NameToken) {
 		cause := sqltext.QuoteName(name.Table) + " is neither a table function that the proxy knows, nor a view that this user can see"
 		rs.declineStatement(ReasonTableFunction, cause, "Check the name, or read the tables themselves")
 	}
@@ -60,7 +60,7 @@ func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*
 	if call == "" {
 		return unseen(unseenTable()), true
 	}
-	body := rs.nested("SELECT * FROM "+call, finder.Parse, nil)
+	body := rs.nested("SELECT * FROM "+call, syntax.Parse, nil)
 	if body.front = f.behind(table, rs.ruleOf(table.Name)); len(body.sources) == 0 {
 		return nil, true
 	}
@@ -83,9 +83,9 @@ func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*
 	return rs.leaves(&same, f, via), true
 }
 
-func (rs *resolver) argumentList(source *finder.Source) fragment {
+func (rs *resolver) argumentList(source *syntax.Source) fragment {
 	var args []fragment
-	for _, arg := range source.Args {
+	for _, arg := range source.ArgSpans {
 		args = append(args, rs.edited(arg))
 	}
 	return join(args, ", ")
@@ -97,7 +97,7 @@ func (rs *resolver) declineFunction(name string) {
 }
 
 func (rs *resolver) identifyMerge(r *reference) {
-	args, s := r.source.Args, r.source.Select
+	args, s := r.source.ArgSpans, r.source.Select
 	pattern, known := Pattern{Database: rs.Database}, len(args) == 1
 	if len(args) == 2 {
 		database := args[0]
@@ -131,13 +131,13 @@ func (rs *resolver) identifyMadeUp(r *reference, table *Table) {
 }
 
 func (rs *resolver) identifyRemote(r *reference, source engine.Source) {
-	args := r.source.Args
+	args := r.source.ArgSpans
 	if len(args) == 1 && rs.At(args[0].First).Kind == sqltext.String { // it reads system.one
 		rs.result.Volatile = true
 		return
 	}
 	if len(args) < 2 {
-		rs.declineFunction(rs.name(r.source.Name))
+		rs.declineFunction(rs.name(r.source.NameToken))
 		return
 	}
 	name, rest, ok := rs.tableArguments(r, args[1:])
@@ -166,14 +166,14 @@ func (rs *resolver) identifyRemote(r *reference, source engine.Source) {
 }
 
 // readsNoTable reports whether a call is of a table function that needs no care beyond that of its own SELECTs.
-func (rs *resolver) readsNoTable(call finder.Span) bool {
+func (rs *resolver) readsNoTable(call syntax.Span) bool {
 	source, _ := engine.Function(rs.word(call.First))
 	return rs.Is(call.First+1, "(") && (!source.ReadsTables() || source == engine.Query)
 }
 
 // tableArguments reads `table`, `database.table` or `database, table`. It
 // reports false, and declines if it must, where no such name comes first.
-func (rs *resolver) tableArguments(r *reference, args []finder.Span) (name Name, rest []finder.Span, ok bool) {
+func (rs *resolver) tableArguments(r *reference, args []syntax.Span) (name Name, rest []syntax.Span, ok bool) {
 	s := r.source.Select
 	if len(args) > 0 && !args[0].Empty() {
 		parts := rs.Split(args[0], ".")
@@ -186,7 +186,7 @@ func (rs *resolver) tableArguments(r *reference, args []finder.Span) (name Name,
 		case !known && rs.readsNoTable(args[0]):
 			rs.result.Volatile = true
 			return Name{}, nil, false
-		case strings.Contains(first, ".") && rs.At(args[0].First).Kind != sqltext.QuotedName && !rs.Is(r.source.Name, "loop"):
+		case strings.Contains(first, ".") && rs.At(args[0].First).Kind != sqltext.QuotedName && !rs.Is(r.source.NameToken, "loop"):
 			name.Database, name.Table, _ = strings.Cut(first, ".")
 			rest, ok = args[1:], known
 		case len(args) > 1 && known:
@@ -197,7 +197,7 @@ func (rs *resolver) tableArguments(r *reference, args []finder.Span) (name Name,
 		}
 	}
 	if !ok {
-		rs.declineFunction(rs.word(r.source.Name))
+		rs.declineFunction(rs.word(r.source.NameToken))
 	}
 	if name.Database == "" {
 		name.Database = rs.Database

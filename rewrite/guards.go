@@ -7,8 +7,8 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // guard is a setting that FINAL needs on some tables. It is pinned in a subquery around the table.
@@ -113,7 +113,7 @@ func (c *choice) mayUseSkipIndex() bool {
 // The setting against it counts only for a whole statement, so it takes a barrier.
 func (c *choice) mayPickNearest() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if slices.ContainsFunc(doc.selects, func(s *finder.Select) bool { return !s.OrderBy.Empty() }) {
+		if slices.ContainsFunc(doc.selects, func(s *syntax.Select) bool { return !s.OrderBySpan.Empty() }) {
 			return c.l.table.declaration().vectors && c.mayMeasureDistance()
 		}
 	}
@@ -126,7 +126,7 @@ func (c *choice) mayMeasureDistance() bool {
 		return strings.Contains(name, "distance") || strings.Contains(name, "product")
 	}
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if len(doc.called) > 0 || slices.ContainsFunc(doc.calls, func(call finder.Use) bool { return measures(doc.name(call.Token)) }) {
+		if len(doc.called) > 0 || slices.ContainsFunc(doc.calls, func(call syntax.Use) bool { return measures(doc.name(call.Token)) }) {
 			return true
 		}
 	}
@@ -142,7 +142,7 @@ var searchFunctions = setOf("hasToken hasTokenOrNull hasAnyToken hasAnyTokens ha
 
 // searchesText reports whether this document, or one that leads to it, searches for tokens.
 func (d *document) searchesText() bool {
-	return slices.ContainsFunc(d.calls, func(call finder.Use) bool { return searchFunctions.has(d.word(call.Token)) }) ||
+	return slices.ContainsFunc(d.calls, func(call syntax.Use) bool { return searchFunctions.has(d.word(call.Token)) }) ||
 		d.parent != nil && d.parent.searchesText()
 }
 

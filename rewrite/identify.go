@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // resolver follows the sources of a document to the tables that hold their rows.
@@ -14,15 +14,15 @@ type resolver struct{ *document }
 func (d *document) resolve() *resolver { return &resolver{d} }
 
 // identify finds the table that a source names.
-func (rs *resolver) identify(source *finder.Source) *reference {
+func (rs *resolver) identify(source *syntax.Source) *reference {
 	r := &reference{source: source}
 	switch source.Kind {
-	case finder.Function:
+	case syntax.Function:
 		rs.identifyFunction(r)
-	case finder.Table:
+	case syntax.Table:
 		name := rs.sourceName(source)
-		if source.Database != finder.None {
-			if rs.identifyTable(r, name); source.Binding(name.String()) != finder.Unbound {
+		if source.DatabaseToken != syntax.None {
+			if rs.identifyTable(r, name); source.Binding(name.String()) != syntax.Unbound {
 				r.refuse(ambiguousName())
 			}
 			break
@@ -50,20 +50,20 @@ func ambiguousName() *Refusal {
 	}
 }
 
-func (rs *resolver) isCTE(source *finder.Source, name string) (bound, certain bool) {
+func (rs *resolver) isCTE(source *syntax.Source, name string) (bound, certain bool) {
 	binding := source.Binding(name)
 	switch {
-	case binding == finder.Unbound:
+	case binding == syntax.Unbound:
 		rebound := rs.Declares(name) && rs.spend(len(rs.sources)) && rs.Rebinds(source, name)
-		return false, (rs.caller == nil || rs.caller.Binding(name) == finder.Unbound) && !rebound && !rs.namesSibling(source, name)
-	case binding == finder.Outside:
+		return false, (rs.caller == nil || rs.caller.Binding(name) == syntax.Unbound) && !rebound && !rs.namesSibling(source, name)
+	case binding == syntax.Outside:
 		return false, !rs.mayUseOldAnalyzer()
-	case binding == finder.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.sources)) && rs.OnlyWithin(source, name):
+	case binding == syntax.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.sources)) && rs.OnlyWithin(source, name):
 		return false, true
-	case binding == finder.Circular, binding == finder.Forward && rs.mayUseOldAnalyzer():
+	case binding == syntax.Circular, binding == syntax.Forward && rs.mayUseOldAnalyzer():
 		return true, false
 	}
-	return true, binding == finder.Bound || !rs.mayLack(globalWith)
+	return true, binding == syntax.Bound || !rs.mayLack(globalWith)
 }
 
 func (rs *resolver) identifyTable(r *reference, name Name) {
@@ -87,8 +87,8 @@ func (rs *resolver) identifyTable(r *reference, name Name) {
 }
 
 // isExpression reports whether the name after IN is certain to be an alias or a column.
-func (rs *resolver) isExpression(source *finder.Source) bool {
-	head, qualified := rs.name(source.Span.First), source.Database != finder.None
+func (rs *resolver) isExpression(source *syntax.Source) bool {
+	head, qualified := rs.name(source.Span.First), source.DatabaseToken != syntax.None
 	for s := range source.Select.Scopes {
 		if aliased, found := rs.aliasedExpression(s, head); found && !qualified && !aliased.Has(source.Span.First) {
 			return true
@@ -105,8 +105,8 @@ func (rs *resolver) isExpression(source *finder.Source) bool {
 }
 
 // hasOperand reports whether a source has a column that a name after IN would mean, or begin with.
-func (rs *resolver) hasOperand(source *finder.Source, name string, qualified bool) bool {
-	if source.Kind != finder.Table || rs.mayUseOldAnalyzer() {
+func (rs *resolver) hasOperand(source *syntax.Source, name string, qualified bool) bool {
+	if source.Kind != syntax.Table || rs.mayUseOldAnalyzer() {
 		return false
 	}
 	table := rs.identify(source).table
@@ -118,17 +118,17 @@ func (rs *resolver) hasOperand(source *finder.Source, name string, qualified boo
 }
 
 // tableOf returns nil for a source that is no table of the catalog.
-func (rs *resolver) tableOf(source *finder.Source) *Table {
-	if source.Kind != finder.Table {
+func (rs *resolver) tableOf(source *syntax.Source) *Table {
+	if source.Kind != syntax.Table {
 		return nil
 	}
 	name := rs.sourceName(source)
-	if isServerDatabase(name.Database) || source.Database == finder.None && source.Binding(name.Table) != finder.Unbound {
+	if isServerDatabase(name.Database) || source.DatabaseToken == syntax.None && source.Binding(name.Table) != syntax.Unbound {
 		return nil
 	}
 	return rs.lookup(name)
 }
 
-func (rs *resolver) engineOf(source *finder.Source) engine.Engine {
+func (rs *resolver) engineOf(source *syntax.Source) engine.Engine {
 	return cmp.Or(rs.tableOf(source), &Table{}).engine()
 }

@@ -6,8 +6,8 @@ import (
 
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/volatile"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // moveKeyFilters moves the conditions on the key to before the deduplication, where they reach the primary index.
@@ -27,7 +27,7 @@ func (s *scope) moveKeyFilters(r *reference) {
 		return
 	}
 	r.perKey = map[string]bool{}
-	for _, condition := range slices.Concat(s.conjuncts(s.Prewhere), s.conjuncts(s.Where)) {
+	for _, condition := range slices.Concat(s.conjuncts(s.PrewhereSpan), s.conjuncts(s.WhereSpan)) {
 		if moved := s.keyFilter(r, condition); moved != nil {
 			r.keyFilters = append(r.keyFilters, compose("(%s)", moved))
 			s.replace(condition, raw("1"))
@@ -36,7 +36,7 @@ func (s *scope) moveKeyFilters(r *reference) {
 }
 
 // keyFilter writes a condition for the added subquery. It is nil unless the condition treats all rows of a key alike.
-func (s *scope) keyFilter(r *reference, condition finder.Span) fragment {
+func (s *scope) keyFilter(r *reference, condition syntax.Span) fragment {
 	// On a shard, a subquery or a function such as dictGet could give other values.
 	local := !slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.route.distributed })
 	var moved fragment
@@ -51,7 +51,7 @@ func (s *scope) keyFilter(r *reference, condition finder.Span) fragment {
 		case s.Is(i, "OFFSET") && s.isKeyword(i): // a clause that the finder leaves in WHERE
 			return nil
 		case s.IsNameParam(i), s.IsAny(i, "->", "arrayJoin", "GLOBAL", "FETCH"), s.Is(i, "AS") &&
-			!s.isCast(condition, i), slices.Contains(s.Stars, i):
+			!s.isCast(condition, i), slices.Contains(s.StarTokens, i):
 			return nil
 		case s.IsParam(i):
 			i = s.After(i) - 1
@@ -81,7 +81,7 @@ func (s *scope) keyFilter(r *reference, condition finder.Span) fragment {
 }
 
 // isCast reports whether the AS at token i is that of CAST(x AS type).
-func (s *scope) isCast(within finder.Span, as int) bool {
+func (s *scope) isCast(within syntax.Span, as int) bool {
 	for i := within.First; i < as; i++ {
 		if s.Is(i, "CAST") && s.Is(i+1, "(") {
 			if parts := s.Split(s.Inside(i+1), "AS"); len(parts) == 2 && parts[0].End == as {
@@ -93,10 +93,10 @@ func (s *scope) isCast(within finder.Span, as int) bool {
 }
 
 // standsAlone reports whether a subquery certainly uses no alias and no source of this SELECT.
-func (s *scope) standsAlone(subquery finder.Span) bool {
+func (s *scope) standsAlone(subquery syntax.Span) bool {
 	mentions := s.mentionsOf(subquery)
 	return s.IsAny(subquery.First-2, "IN") && !s.usesAlias(s.Select, subquery) &&
-		!slices.ContainsFunc(s.Sources, func(source *finder.Source) bool { return mentions[s.visibleName(source)+"."] })
+		!slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return mentions[s.visibleName(source)+"."] })
 }
 
 // keyColumnAt reads a name with its qualifiers, and returns its last token. The name

@@ -5,19 +5,19 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // level is a SELECT whose names can be traced to the columns of stored tables.
 type level struct {
 	*document
-	*finder.Select
+	*syntax.Select
 	inputs []*input
 }
 
 // input is a source of a level. It is a table, a SELECT, or neither if nothing is known of it.
 type input struct {
-	source *finder.Source
+	source *syntax.Source
 	table  *Table
 	inner  *level
 	// stored says that a pass over the table's stored rows sees what the statement does.
@@ -32,8 +32,8 @@ type input struct {
 
 // levelOf returns nil for a SELECT whose filters cannot be applied to its
 // sources one by one. known, which may be nil, is one of its inputs.
-func (s *site) levelOf(d *document, sel *finder.Select, known *input) *level {
-	if sel == nil || sel.Implicit || sel.ArrayJoin || sel.ParamAlias || !sel.Prewhere.Empty() || !s.step(len(sel.Sources)) {
+func (s *site) levelOf(d *document, sel *syntax.Select, known *input) *level {
+	if sel == nil || sel.Implicit || sel.ArrayJoin || sel.ParamAlias || !sel.PrewhereSpan.Empty() || !s.step(len(sel.Sources)) {
 		return nil
 	}
 	lv := &level{document: d, Select: sel}
@@ -53,9 +53,9 @@ func (s *site) levelOf(d *document, sel *finder.Select, known *input) *level {
 }
 
 // joinOf understands the inner and left joins that give every match.
-func (d *document) joinOf(source *finder.Source) (left, understood bool) {
-	all := source.Join.Empty() || !d.mayLack(Override{"join_default_strictness", "ALL"})
-	for i := source.Join.First; i < source.Join.End; i++ {
+func (d *document) joinOf(source *syntax.Source) (left, understood bool) {
+	all := source.JoinSpan.Empty() || !d.mayLack(Override{"join_default_strictness", "ALL"})
+	for i := source.JoinSpan.First; i < source.JoinSpan.End; i++ {
 		if !d.IsAny(i, ",", "CROSS", "ALL", "INNER", "LEFT", "OUTER", "JOIN") {
 			return false, false
 		}
@@ -64,7 +64,7 @@ func (d *document) joinOf(source *finder.Source) (left, understood bool) {
 	return left, all
 }
 
-func (s *site) inputOf(d *document, source *finder.Source) *input {
+func (s *site) inputOf(d *document, source *syntax.Source) *input {
 	if sel := d.selectIn(source); sel != nil {
 		return &input{source: source, inner: s.levelOf(d, sel, nil)}
 	}
@@ -73,7 +73,7 @@ func (s *site) inputOf(d *document, source *finder.Source) *input {
 
 func (d *document) tableInput(r *reference) *input {
 	in := &input{source: r.source}
-	if r.source.Kind != finder.Table || r.table == nil || r.refusal != nil || r.table.partial() || d.renames(r.source) {
+	if r.source.Kind != syntax.Table || r.table == nil || r.refusal != nil || r.table.partial() || d.renames(r.source) {
 		return in
 	}
 	in.table = r.table
@@ -109,16 +109,16 @@ func (d *document) mayRecompute(table *Table, t keys.Term) bool {
 func hasZone(kind string) bool { return hasPrefix(kind, "DateTime") && strings.Contains(kind, "'") }
 
 // renames is true of FROM t AS x (a, b).
-func (d *document) renames(source *finder.Source) bool {
+func (d *document) renames(source *syntax.Source) bool {
 	return source.Span.End > source.Primary.End && d.Is(source.Span.End-1, ")")
 }
 
 // selectIn returns the one SELECT that a subquery or the name of a CTE stands for, or nil.
-func (d *document) selectIn(source *finder.Source) *finder.Select {
+func (d *document) selectIn(source *syntax.Source) *syntax.Select {
 	body := source.Primary
-	if source.Kind == finder.Table && source.Database == finder.None && d.IsName(source.Name) && !source.In {
-		if bound, certain := d.resolve().isCTE(source, d.word(source.Name)); bound && certain {
-			body = source.Body(d.word(source.Name))
+	if source.Kind == syntax.Table && source.DatabaseToken == syntax.None && d.IsName(source.NameToken) && !source.In {
+		if bound, certain := d.resolve().isCTE(source, d.word(source.NameToken)); bound && certain {
+			body = source.Body(d.word(source.NameToken))
 		}
 	}
 	if d.renames(source) {
@@ -127,9 +127,9 @@ func (d *document) selectIn(source *finder.Source) *finder.Select {
 	return d.selectAt(body)
 }
 
-func (d *document) selectAt(span finder.Span) *finder.Select {
+func (d *document) selectAt(span syntax.Span) *syntax.Select {
 	span = d.unbracketed(span)
-	if i := slices.IndexFunc(d.selects, func(sel *finder.Select) bool { return sel.Span == span }); i >= 0 {
+	if i := slices.IndexFunc(d.selects, func(sel *syntax.Select) bool { return sel.Span == span }); i >= 0 {
 		return d.selects[i]
 	}
 	return nil
@@ -139,13 +139,13 @@ func (d *document) selectAt(span finder.Span) *finder.Select {
 func (s *site) readerOf(lv *level) *level {
 	for _, source := range lv.sources {
 		if source.Select != nil && lv.selectIn(source) == lv.Select {
-			if source.Kind == finder.Table && !lv.usedOnce(lv.word(source.Name)) {
+			if source.Kind == syntax.Table && !lv.usedOnce(lv.word(source.NameToken)) {
 				return nil
 			}
 			return s.levelOf(lv.document, source.Select, &input{source: source, inner: lv})
 		}
 	}
-	if lv.unaltered && !lv.via.In && lv.Select == lv.selectAt(finder.Span{End: len(lv.tokens)}) && !lv.parent.renames(lv.via) {
+	if lv.unaltered && !lv.via.In && lv.Select == lv.selectAt(syntax.Span{End: len(lv.tokens)}) && !lv.parent.renames(lv.via) {
 		return s.levelOf(lv.parent, lv.via.Select, &input{source: lv.via, inner: lv})
 	}
 	return nil
@@ -162,13 +162,13 @@ func (d *document) usedOnce(name string) bool {
 			uses++
 		}
 	}
-	named := func(source *finder.Source) bool { return source.Kind == finder.Table && !d.IsName(source.Name) }
+	named := func(source *syntax.Source) bool { return source.Kind == syntax.Table && !d.IsName(source.NameToken) }
 	return uses == 2 && len(d.called) == 0 && !slices.ContainsFunc(d.sources, named)
 }
 
 // isRowWise reports whether the level makes and orders each of its rows from one row, without looking at others.
 func (lv *level) isRowWise() bool {
-	spans := []finder.Span{lv.List, lv.OrderBy}
+	spans := []syntax.Span{lv.ListSpan, lv.OrderBySpan}
 	for _, definition := range lv.definitions(lv.Select) {
 		spans = append(spans, definition)
 	}
@@ -189,29 +189,29 @@ func (lv *level) isRowWise() bool {
 
 // passesRows reports whether a filter on the level's result may as well be applied to its sources.
 func (lv *level) passesRows() bool {
-	return lv.Limit.Empty() && len(lv.Settings) == 0 && lv.isRowWise()
+	return lv.LimitSpan.Empty() && len(lv.Settings) == 0 && lv.isRowWise()
 }
 
 // item is one of a level's result columns, or of its WITH.
 type item struct {
-	value finder.Span
+	value syntax.Span
 	// alias is "" if it has none.
 	alias string
 }
 
-func (lv *level) itemAt(span finder.Span) item {
+func (lv *level) itemAt(span syntax.Span) item {
 	last := span.End - 1
 	switch at, aliased := lv.Aliases[lv.word(last)]; {
 	case !aliased || at != last || last == span.First:
 	case lv.Is(last-1, "AS"):
-		return item{finder.Span{First: span.First, End: last - 1}, lv.word(last)}
+		return item{syntax.Span{First: span.First, End: last - 1}, lv.word(last)}
 	case !lv.isOperator(last) && !intervalUnits.has(lv.word(last)):
-		return item{finder.Span{First: span.First, End: last}, lv.word(last)}
+		return item{syntax.Span{First: span.First, End: last}, lv.word(last)}
 	}
 	return item{value: span}
 }
 
-func (lv *level) items(spans ...finder.Span) []item {
+func (lv *level) items(spans ...syntax.Span) []item {
 	var items []item
 	for _, span := range spans {
 		items = append(items, lv.itemAt(span))
@@ -219,7 +219,7 @@ func (lv *level) items(spans ...finder.Span) []item {
 	return items
 }
 
-func (lv *level) results() []item { return lv.items(lv.Split(lv.List, ",")...) }
+func (lv *level) results() []item { return lv.items(lv.Split(lv.ListSpan, ",")...) }
 
 // pathEnd returns the last token of the dotted name that begins at token i.
 func (lv *level) pathEnd(i int) int {
@@ -257,7 +257,7 @@ func (lv *level) result(name string) (giver item, found, known bool) {
 			if has {
 				count++
 			}
-		case slices.ContainsFunc(lv.Stars, it.value.Has), lv.IsMatcher(it.value.First), lv.Is(it.value.First, "untuple"), lv.IsParam(last):
+		case slices.ContainsFunc(lv.StarTokens, it.value.Has), lv.IsMatcher(it.value.First), lv.Is(it.value.First, "untuple"), lv.IsParam(last):
 			return giver, false, false
 		}
 	}

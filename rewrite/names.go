@@ -3,8 +3,8 @@ package rewrite
 import (
 	"maps"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // names tells what the names of a text stand for.
@@ -14,7 +14,7 @@ type names struct {
 	// arguments are those of a parameterised view.
 	arguments map[string]argument
 	// caller is where a function was called, whose WITH reaches into its body.
-	caller *finder.Source
+	caller *syntax.Source
 	// called are the names in the bodies of the SQL functions that it calls, which can be its columns.
 	called map[string]bool
 }
@@ -39,7 +39,7 @@ func (n *names) param(name string) string {
 
 // constant returns the value of an argument that is a name, a string, a
 // parameter or currentDatabase().
-func (n *names) constant(arg finder.Span, s *finder.Select) (string, bool) {
+func (n *names) constant(arg syntax.Span, s *syntax.Select) (string, bool) {
 	switch {
 	case n.IsAny(arg.First, "currentDatabase", "database", "current_database", "schema") && arg.End-arg.First == 3:
 		return n.Database, true
@@ -49,20 +49,20 @@ func (n *names) constant(arg finder.Span, s *finder.Select) (string, bool) {
 	return n.name(arg.First), !n.IsName(arg.First) || !n.isAlias(s, n.word(arg.First))
 }
 
-func (n *names) sourceName(source *finder.Source) Name {
-	if source.Database == finder.None {
-		return Name{n.Database, n.name(source.Name)}
+func (n *names) sourceName(source *syntax.Source) Name {
+	if source.DatabaseToken == syntax.None {
+		return Name{n.Database, n.name(source.NameToken)}
 	}
-	return Name{n.name(source.Database), n.name(source.Name)}
+	return Name{n.name(source.DatabaseToken), n.name(source.NameToken)}
 }
 
 // visibleName is what qualifies a source's columns.
-func (n *names) visibleName(source *finder.Source) string {
+func (n *names) visibleName(source *syntax.Source) string {
 	switch {
-	case source.Alias != finder.None:
-		return n.name(source.Alias)
-	case source.Kind == finder.Table:
-		return n.name(source.Name)
+	case source.AliasToken != syntax.None:
+		return n.name(source.AliasToken)
+	case source.Kind == syntax.Table:
+		return n.name(source.NameToken)
 	}
 	return ""
 }
@@ -88,7 +88,7 @@ func (n *names) mention(to map[string]bool, i int) {
 	}
 }
 
-func (n *names) mentionsOf(span finder.Span) map[string]bool {
+func (n *names) mentionsOf(span syntax.Span) map[string]bool {
 	mentions := map[string]bool{}
 	for i := span.First; i < span.End; i++ {
 		n.mention(mentions, i)
@@ -97,7 +97,7 @@ func (n *names) mentionsOf(span finder.Span) map[string]bool {
 }
 
 // addOuterMentions adds the names of an expression, without those of its subqueries.
-func (n *names) addOuterMentions(to map[string]bool, span finder.Span) {
+func (n *names) addOuterMentions(to map[string]bool, span syntax.Span) {
 	for i := span.First; i < span.End; i++ {
 		if n.IsSubquery(i) {
 			i = n.After(i) - 1
@@ -108,7 +108,7 @@ func (n *names) addOuterMentions(to map[string]bool, span finder.Span) {
 
 // mentionsIn returns the names that a SELECT spells, and those that an outer
 // WITH or a SQL function can bring into it.
-func (n *names) mentionsIn(s *finder.Select) map[string]bool {
+func (n *names) mentionsIn(s *syntax.Select) map[string]bool {
 	mentions := n.mentionsOf(s.Span)
 	maps.Copy(mentions, n.called)
 	for _, expression := range n.definitions(s) {
@@ -117,11 +117,11 @@ func (n *names) mentionsIn(s *finder.Select) map[string]bool {
 	return mentions
 }
 
-func (n *names) lambdaParameters(span finder.Span) map[string]bool {
+func (n *names) lambdaParameters(span syntax.Span) map[string]bool {
 	parameters := map[string]bool{}
 	for i := span.First; i < span.End; i++ {
 		if next := n.After(i); n.Is(next, "->") {
-			n.addOuterMentions(parameters, finder.Span{First: i, End: next})
+			n.addOuterMentions(parameters, syntax.Span{First: i, End: next})
 		}
 	}
 	return parameters
@@ -134,7 +134,7 @@ func (n *names) isParameter(name string) bool {
 	}
 	for i := range n.tokens {
 		if n.Is(i, "->") {
-			return n.mentionsOf(finder.Span{End: i})[name]
+			return n.mentionsOf(syntax.Span{End: i})[name]
 		}
 	}
 	return false

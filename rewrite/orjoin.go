@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 var noJoinSwap = Override{"query_plan_join_swap_table", "false"}
@@ -23,9 +23,9 @@ func (c *choice) maySwapOrJoin() bool {
 	return false
 }
 
-func (d *document) joinsWithOr(s *finder.Select) bool {
+func (d *document) joinsWithOr(s *syntax.Select) bool {
 	for _, source := range s.Sources {
-		for i := source.On.First; i < source.On.End; i++ {
+		for i := source.OnSpan.First; i < source.OnSpan.End; i++ {
 			if d.Is(i, "OR") {
 				return true
 			}

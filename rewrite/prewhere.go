@@ -3,7 +3,7 @@ package rewrite
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // placement is where a PREWHERE goes. Left in place it runs before
@@ -15,7 +15,7 @@ type placement struct {
 }
 
 func (s *scope) placePrewhere() placement {
-	if s.Prewhere.Empty() || !slices.ContainsFunc(s.references, (*reference).active) {
+	if s.PrewhereSpan.Empty() || !slices.ContainsFunc(s.references, (*reference).active) {
 		return placement{}
 	}
 	owner := s.prewhereOwner()
@@ -24,7 +24,7 @@ func (s *scope) placePrewhere() placement {
 		return placement{}
 	case owner == nil && s.filtersAlike(nil), owner != nil && s.filtersAlike(owner.source):
 		return placement{toWhere: true}
-	case owner != nil && !s.usesAlias(s.Select, s.Prewhere):
+	case owner != nil && !s.usesAlias(s.Select, s.PrewhereSpan):
 		owner.isolated = true
 		return placement{into: owner}
 	}
@@ -46,11 +46,11 @@ func (s *scope) prewhereOwner() *reference {
 	if len(s.references) == 1 {
 		return s.references[0]
 	}
-	if s.usesAlias(s.Select, s.Prewhere) {
+	if s.usesAlias(s.Select, s.PrewhereSpan) {
 		return nil
 	}
-	parameters := s.lambdaParameters(s.Prewhere)
-	for i := s.Prewhere.First; i < s.Prewhere.End; i++ {
+	parameters := s.lambdaParameters(s.PrewhereSpan)
+	for i := s.PrewhereSpan.First; i < s.PrewhereSpan.End; i++ {
 		if s.IsSubquery(i) {
 			i = s.After(i) - 1
 		}
@@ -74,10 +74,10 @@ func (s *scope) prewhereOwner() *reference {
 
 // filtersAlike reports whether filtering a source before the joins is the same as
 // filtering their result.
-func (s *scope) filtersAlike(owner *finder.Source) bool {
+func (s *scope) filtersAlike(owner *syntax.Source) bool {
 	for _, source := range s.Sources[1:] {
 		has := func(words ...string) bool {
-			for i := source.Join.First; i < source.Join.End; i++ {
+			for i := source.JoinSpan.First; i < source.JoinSpan.End; i++ {
 				if s.IsAny(i, words...) {
 					return true
 				}
@@ -99,18 +99,18 @@ func (s *scope) filtersAlike(owner *finder.Source) bool {
 }
 
 func (s *scope) movePrewhere(to placement) {
-	keyword := s.Prewhere.First - 1
+	keyword := s.PrewhereSpan.First - 1
 	switch {
 	case to.into != nil && to.into.active():
-		to.into.filters = append(to.into.filters, compose("(%s)", s.edited(s.Prewhere)))
-		if !s.Where.Empty() && s.usesOldAnalyzer(s.Select) { // which repeats it in WHERE
+		to.into.filters = append(to.into.filters, compose("(%s)", s.edited(s.PrewhereSpan)))
+		if !s.WhereSpan.Empty() && s.usesOldAnalyzer(s.Select) { // which repeats it in WHERE
 			s.mergePrewhere()
 		} else {
-			s.replace(finder.Span{First: keyword, End: s.Prewhere.End}, nil)
+			s.replace(syntax.Span{First: keyword, End: s.PrewhereSpan.End}, nil)
 		}
 	case !to.toWhere || !slices.ContainsFunc(s.references, (*reference).active):
 		return
-	case s.Where.Empty():
+	case s.WhereSpan.Empty():
 		s.replace(token(keyword), raw("WHERE"))
 	default:
 		s.mergePrewhere()
@@ -119,6 +119,6 @@ func (s *scope) movePrewhere(to placement) {
 }
 
 func (s *scope) mergePrewhere() {
-	both := compose("WHERE (%s) AND (%s)", s.edited(s.Prewhere), s.edited(s.Where))
-	s.replace(finder.Span{First: s.Prewhere.First - 1, End: s.Where.End}, both)
+	both := compose("WHERE (%s) AND (%s)", s.edited(s.PrewhereSpan), s.edited(s.WhereSpan))
+	s.replace(syntax.Span{First: s.PrewhereSpan.First - 1, End: s.WhereSpan.End}, both)
 }

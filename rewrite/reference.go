@@ -4,15 +4,15 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
 )
 
 // reference is one source of a SELECT, and what has to be done to it. It is
 // planned in full before the text is edited, so that it can still be declined.
 type reference struct {
-	source *finder.Source
+	source *syntax.Source
 	// table is what the source names, or nil if that is nothing in the
 	// catalog. For merge() and cluster() it is made up, and has no name.
 	table *Table

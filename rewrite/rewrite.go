@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Views can multiply a statement's size, and definitions can form a circle.
@@ -41,7 +41,7 @@ type rewriter struct {
 // table whose rule is not eventual.
 func Exact(request Request) (*Result, error) {
 	text := sqltext.Scan(request.SQL)
-	if text.Depth > finder.MaxDepth {
+	if text.Depth > syntax.MaxDepth {
 		return nil, &Refusal{Reason: ReasonNestingLimit, Cause: "the statement is nested too deeply to be read", Remedy: "Flatten it"}
 	}
 	// A column or a filter would capture the alias of the added subqueries, and only the rewrite meets them.
@@ -63,7 +63,7 @@ func (w *rewriter) rewriteStatement(text *sqltext.Text) {
 	if !text.Reads {
 		return
 	}
-	d := w.newDocument(finder.Parse(text))
+	d := w.newDocument(syntax.Parse(text))
 	d.decisive = w.result.decisive
 	if d.checkLanguage() && d.chooseDatabase() {
 		d.rewrite()
@@ -121,9 +121,9 @@ func (d *document) chooseDatabase() bool {
 		if slices.ContainsFunc(d.shared, func(s sqltext.Setting) bool { return s.Name == database }) {
 			d.Database = given
 		}
-		unqualified := slices.ContainsFunc(d.sources, func(s *finder.Source) bool {
-			return s.Kind != finder.Subquery &&
-				s.Database == finder.None
+		unqualified := slices.ContainsFunc(d.sources, func(s *syntax.Source) bool {
+			return s.Kind != syntax.Subquery &&
+				s.DatabaseToken == syntax.None
 		})
 		if unqualified && (given != d.Database || d.writesOther(Override{database, d.Database})) {
 			d.declineStatement(ReasonSetting, "the database setting leaves open which tables the names mean",
@@ -148,7 +148,7 @@ func (d *document) checkKind() {
 			"Use WITH, a temporary table or a view that is not temporary")
 	case kind == sqltext.Insert && !d.result.original.Insert.Select:
 		d.undo(ReasonStatement, "a subquery among an INSERT's VALUES cannot be made exact", "Write it as INSERT … SELECT")
-	case kind == sqltext.Other && (d.Is(0, "EXECUTE") || len(d.Split(finder.Span{End: len(d.tokens)}, "PARALLEL")) > 1):
+	case kind == sqltext.Other && (d.Is(0, "EXECUTE") || len(d.Split(syntax.Span{End: len(d.tokens)}, "PARALLEL")) > 1):
 		d.undo(ReasonStatement, "a read under EXECUTE AS or PARALLEL WITH cannot be made exact", "Send it as a statement of its own")
 	}
 }

@@ -4,20 +4,20 @@ import (
 	"cmp"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // scope is a SELECT with its references.
 type scope struct {
 	*document
-	*finder.Select
+	*syntax.Select
 	references []*reference
 	// mentions are all the names that can be its columns. They are collected on first use.
 	mentions map[string]bool
 }
 
-func (d *document) rewriteSelect(s *finder.Select) {
+func (d *document) rewriteSelect(s *syntax.Select) {
 	if len(s.Sources) == 0 {
 		d.checkImplicitTable(s)
 		return
@@ -62,7 +62,7 @@ func (s *scope) rewriteSources() {
 }
 
 // checkImplicitTable looks after a SELECT without FROM, which a setting can give a table.
-func (d *document) checkImplicitTable(s *finder.Select) {
+func (d *document) checkImplicitTable(s *syntax.Select) {
 	name := d.effective(s, "implicit_table_at_top_level")
 	if name == "" || s.Parent != nil || d.parent != nil {
 		return
@@ -73,7 +73,7 @@ func (d *document) checkImplicitTable(s *finder.Select) {
 	for i, part := range parts {
 		parts[i] = sqltext.QuoteName(part)
 	}
-	read := d.nested("SELECT * FROM "+strings.Join(parts, "."), finder.Parse, s)
+	read := d.nested("SELECT * FROM "+strings.Join(parts, "."), syntax.Parse, s)
 	if read.rewrite(); read.changed() {
 		d.declineFrom(first, ReasonSetting, "implicit_table_at_top_level reads it without naming it", "Write the table in a FROM clause")
 	}
@@ -156,7 +156,7 @@ func (s *scope) settle(r *reference) {
 			continue // its tables speak for it
 		case r.refusal != nil && !l.rule.Freshness.Eventual():
 			read = s.waive(read, r.blame(l.shown))
-		case r.source.Final && l.form == Plain && !r.wrapped() && r.keep == nil && r.source.Select.Prewhere.Empty():
+		case r.source.Final && l.form == Plain && !r.wrapped() && r.keep == nil && r.source.Select.PrewhereSpan.Empty():
 			read.Strategy, read.Form, read.Reason = "", "", "it has FINAL already"
 		}
 		s.record(read)

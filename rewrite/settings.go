@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // The settings that can defeat FINAL, with their safe values.
@@ -84,7 +84,7 @@ type settings struct {
 	*names
 	// outer belongs to the text that leads here, and within is the SELECT of it that does.
 	outer  *settings
-	within *finder.Select
+	within *syntax.Select
 	// clauses has the entries of every SETTINGS clause by name, and shared those that govern the whole text.
 	clauses map[string][]sqltext.Setting
 	shared  []sqltext.Setting
@@ -94,7 +94,7 @@ type settings struct {
 
 // written returns a value from a SETTINGS clause.
 func (st *settings) written(setting sqltext.Setting) string {
-	st.spelling(finder.Span{First: setting.First, End: setting.Last + 1}) // which Value comes from
+	st.spelling(syntax.Span{First: setting.First, End: setting.Last + 1}) // which Value comes from
 	switch {
 	case setting.Param:
 		return st.name(setting.First)
@@ -140,7 +140,7 @@ func (st *settings) mayUseOldAnalyzer() bool {
 var analyzerNames = []Override{analyzer, analyzerAlias}
 
 // usesOldAnalyzer is for where a wrong guess either way changes the result's columns.
-func (st *settings) usesOldAnalyzer(s *finder.Select) bool {
+func (st *settings) usesOldAnalyzer(s *syntax.Select) bool {
 	return slices.ContainsFunc(analyzerNames, func(on Override) bool {
 		value := st.effective(s, on.Name)
 		return !st.Setting(on.Name).Unknown && value != "" && means(value, "0")
@@ -154,7 +154,7 @@ func (st *settings) maySet(o Override) bool {
 }
 
 // effective returns a setting's value within one SELECT.
-func (st *settings) effective(s *finder.Select, name string) string {
+func (st *settings) effective(s *syntax.Select, name string) string {
 	last := func(list []sqltext.Setting) (string, bool) {
 		for _, setting := range slices.Backward(list) {
 			if setting.Name == name {
@@ -202,7 +202,7 @@ func (st *settings) neutraliseWritten() (corrected bool) {
 			if !st.IsAny(setting.First-1, "=", "==") {
 				safe = compose("%s = %s", raw(name), safe)
 			}
-			st.replace(finder.Span{First: setting.First, End: setting.Last + 1}, safe)
+			st.replace(syntax.Span{First: setting.First, End: setting.Last + 1}, safe)
 			corrected = true
 		}
 	}

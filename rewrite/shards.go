@@ -5,8 +5,8 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // scattered reports whether the rows of one key may lie on several shards.
@@ -34,18 +34,18 @@ func (s *scope) checkShards(r *reference) *Refusal {
 	return refusal
 }
 
-func (d *document) isGlobal(source *finder.Source) bool {
-	return !source.Join.Empty() && d.Is(source.Join.First, "GLOBAL") || source.In && d.Is(source.Span.First-2, "GLOBAL")
+func (d *document) isGlobal(source *syntax.Source) bool {
+	return !source.JoinSpan.Empty() && d.Is(source.JoinSpan.First, "GLOBAL") || source.In && d.Is(source.Span.First-2, "GLOBAL")
 }
 
 // staysLocal reports whether the server has each shard read its own part of an inner Distributed table.
-func (d *document) staysLocal(s *finder.Select) bool {
+func (d *document) staysLocal(s *syntax.Select) bool {
 	return means(d.effective(s, "distributed_product_mode"), "local")
 }
 
 // readsOnShards reports whether a SELECT from a Distributed table has each
 // shard read a table of its own as well.
-func (d *document) readsOnShards(s *finder.Select, except *finder.Source) bool {
+func (d *document) readsOnShards(s *syntax.Select, except *syntax.Source) bool {
 	for _, source := range d.sources {
 		if source.Select != s || source == except || d.isGlobal(source) || source.In && d.resolve().isExpression(source) {
 			continue
@@ -54,7 +54,7 @@ func (d *document) readsOnShards(s *finder.Select, except *finder.Source) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(s.Children, func(child *finder.Select) bool {
+	return slices.ContainsFunc(s.Children, func(child *syntax.Select) bool {
 		scalar := d.IsAny(child.Span.First-2, "=", "==", "!=", "<>", "<", ">", "<=", ">=") // which this server computes
 		return !child.Global && !scalar && d.readsOnShards(child, nil)
 	})
@@ -62,7 +62,7 @@ func (d *document) readsOnShards(s *finder.Select, except *finder.Source) bool {
 
 // runsOnShards reports whether a source is joined to a Distributed table, or
 // lies within its SELECT, and each shard reads only its own part of it.
-func (d *document) runsOnShards(source *finder.Source) bool {
+func (d *document) runsOnShards(source *syntax.Source) bool {
 	if !d.staysLocal(source.Select) || d.isGlobal(source) {
 		return false
 	}
@@ -104,7 +104,7 @@ func (s *scope) keepOnShards(r *reference) {
 	}
 	name := s.visibleName(r.source)
 	if !r.active() || r.leaves[0].keep == nil || r.isolated || r.looped || !r.uniform() || slices.ContainsFunc(r.leaves, needsMore) ||
-		s.From.Empty() || s.Other || s.ArrayJoin || !s.Prewhere.Empty() || !s.filtersAlike(r.source) || !s.meansOnly(r, name) {
+		s.FromSpan.Empty() || s.Other || s.ArrayJoin || !s.PrewhereSpan.Empty() || !s.filtersAlike(r.source) || !s.meansOnly(r, name) {
 		return
 	}
 	keep := sqltext.Scan(r.leaves[0].keep.render(nil))
@@ -123,8 +123,8 @@ func (s *scope) keepOnShards(r *reference) {
 // meansOnly reports whether a qualifier means r, and no other source, column or alias.
 func (s *scope) meansOnly(r *reference, name string) bool {
 	return name != "" && !r.table.has(name) && !s.isAlias(s.Select, name) &&
-		!slices.ContainsFunc(s.Sources, func(other *finder.Source) bool {
-			return other != r.source && (s.visibleName(other) == name || other.Kind == finder.Table && s.name(other.Name) == name)
+		!slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool {
+			return other != r.source && (s.visibleName(other) == name || other.Kind == syntax.Table && s.name(other.NameToken) == name)
 		})
 }
 
@@ -139,11 +139,11 @@ func (s *scope) addKeeps() {
 	switch {
 	case len(keeps) == 0:
 		return
-	case s.Where.Empty():
-		s.insert(after(max(s.From.End, s.List.End)-1), clause("WHERE", keeps, " AND "))
+	case s.WhereSpan.Empty():
+		s.insert(after(max(s.FromSpan.End, s.ListSpan.End)-1), clause("WHERE", keeps, " AND "))
 	default:
-		s.insert(before(s.Where.First), compose("%s AND (", join(keeps, " AND ")))
-		s.insert(after(s.Where.End-1), raw(")"))
+		s.insert(before(s.WhereSpan.First), compose("%s AND (", join(keeps, " AND ")))
+		s.insert(after(s.WhereSpan.End-1), raw(")"))
 	}
 	s.survey.obstruct("a table beneath it needs more than FINAL")
 }

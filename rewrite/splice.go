@@ -1,6 +1,6 @@
 package rewrite
 
-import "chproxy-dedup/internal/sql/finder"
+import "chproxy-dedup/internal/sql/syntax"
 
 // splice edits the text of a planned reference.
 func (s *scope) splice(r *reference) {
@@ -33,12 +33,12 @@ func (s *scope) splice(r *reference) {
 func (d *document) keepsNumbers() bool { return d.unnamed && !d.mayHave(resultFilter) }
 
 // rewriteIn makes the table in `x IN table` a subquery.
-func (d *document) rewriteIn(source *finder.Source) {
+func (d *document) rewriteIn(source *syntax.Source) {
 	if d.resolve().isExpression(source) {
 		return
 	}
 	r := d.resolve().identify(source)
-	if r.table != nil && source.Database == finder.None && d.aliasedAnywhere(r.table.Name.Table) {
+	if r.table != nil && source.DatabaseToken == syntax.None && d.aliasedAnywhere(r.table.Name.Table) {
 		r.refuse(ambiguousName())
 	}
 	scope := &scope{document: d, Select: source.Select, references: []*reference{r}}
@@ -56,7 +56,7 @@ func (d *document) rewriteIn(source *finder.Source) {
 	}
 	// The column's name spells the table's, so a subquery of that name stands in.
 	name := r.table.Name.String()
-	if source.Database == finder.None {
+	if source.DatabaseToken == syntax.None {
 		name = r.table.Name.Table
 	}
 	d.shadowed[r.table.Name] = true
@@ -66,17 +66,17 @@ func (d *document) rewriteIn(source *finder.Source) {
 
 // binding is a name that the rewrite adds to a SELECT's WITH.
 type binding struct {
-	scope *finder.Select
+	scope *syntax.Select
 	name  string
 }
 
-func (d *document) bind(s *finder.Select, name string, definition fragment) {
+func (d *document) bind(s *syntax.Select, name string, definition fragment) {
 	if d.bound[binding{s, name}] {
 		return
 	}
 	switch opened := (binding{scope: s}); {
-	case !s.With.Empty():
-		d.insert(before(s.With.First), compose("%s, ", definition))
+	case !s.WithSpan.Empty():
+		d.insert(before(s.WithSpan.First), compose("%s, ", definition))
 	case d.bound[opened]:
 		d.edits[before(s.Span.First)][0].with = compose("WITH %s, %s", definition, d.edits[before(s.Span.First)][0].with[1:])
 	default:

@@ -45,7 +45,7 @@ func (s *site) readStoredRows() bool {
 	case engine.Replacing:
 		ok = s.r.table.roles().Deleted == ""
 	case engine.Summing: // A key whose sums are zero vanishes. That adds nothing to a total, but it can empty a group.
-		if !used.aggregates || !used.onlySums || !lv.GroupBy.Empty() {
+		if !used.aggregates || !used.onlySums || !lv.GroupBySpan.Empty() {
 			return s.seesWholeKeys() && s.readUnlessCancelled()
 		}
 	default:
@@ -70,7 +70,7 @@ func (s *site) usage() (used usage, ok bool) {
 	if lv.Other || slices.ContainsFunc(s.chain, func(lv *level) bool { return len(lv.inputs) > 1 }) {
 		return used, false
 	}
-	for i := lv.Limit.First; i < lv.Limit.End; i = lv.After(i) {
+	for i := lv.LimitSpan.First; i < lv.LimitSpan.End; i = lv.After(i) {
 		if lv.IsName(i) && !lv.Is(i, "OFFSET") || lv.Is(i, "(") {
 			return used, false
 		}
@@ -84,16 +84,16 @@ func (s *site) usage() (used usage, ok bool) {
 		e, ok := (&tracer{site: s, aggregate: judge, alias: it.alias}).span(lv, it.value)
 		return it.value.Empty() || ok && !e.mutable
 	}
-	items := append(lv.results(), item{value: lv.Having})
-	for _, span := range slices.Concat(lv.Split(lv.GroupBy, ","), lv.Split(lv.OrderBy, ",")) {
+	items := append(lv.results(), item{value: lv.HavingSpan})
+	for _, span := range slices.Concat(lv.Split(lv.GroupBySpan, ","), lv.Split(lv.OrderBySpan, ",")) {
 		if span = lv.sortedValue(span); !lv.Is(span.First, "ALL") || span.End-span.First > 1 {
 			items = append(items, lv.itemAt(span))
 		}
 	}
 	ok = !slices.ContainsFunc(items, func(it item) bool { return !onKey(lv, it) }) &&
-		!slices.ContainsFunc(s.chain, func(lv *level) bool { return !onKey(lv, item{value: lv.Where}) })
-	isSet := lv.Is(lv.Span.First-2, "IN") && lv.Is(lv.Span.End, ")") && lv.Limit.Empty()
-	return used, ok && !lv.List.Empty() && (used.aggregates || lv.Distinct || !lv.GroupBy.Empty() || isSet)
+		!slices.ContainsFunc(s.chain, func(lv *level) bool { return !onKey(lv, item{value: lv.WhereSpan}) })
+	isSet := lv.Is(lv.Span.First-2, "IN") && lv.Is(lv.Span.End, ")") && lv.LimitSpan.Empty()
+	return used, ok && !lv.ListSpan.Empty() && (used.aggregates || lv.Distinct || !lv.GroupBySpan.Empty() || isSet)
 }
 
 // aggregatesAlike judges the call at token i. sums says that it adds up a SummingMergeTree's column.

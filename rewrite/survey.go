@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // survey learns whether the `final` setting alone would make a view exact,
@@ -47,9 +47,9 @@ func (s *survey) noteTombstone() {
 }
 
 func (t *text) hasScalarSubquery() bool {
-	return slices.ContainsFunc(t.selects, func(s *finder.Select) bool {
+	return slices.ContainsFunc(t.selects, func(s *syntax.Select) bool {
 		return s.Parent != nil && t.Is(s.Span.First-1, "(") && !t.IsAny(s.Span.First-2, "IN", "AS", "ALL", "DISTINCT") &&
-			!slices.ContainsFunc(s.Parent.Sources, func(source *finder.Source) bool { return source.Primary.Has(s.Span.First) })
+			!slices.ContainsFunc(s.Parent.Sources, func(source *syntax.Source) bool { return source.Primary.Has(s.Span.First) })
 	})
 }
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // target returns the table that the statement writes, or the zero Name.
@@ -48,7 +48,7 @@ func (d *document) enterMutation() {
 	switch {
 	case d.Is(0, "DELETE"):
 		mode = d.effective(nil, "lightweight_delete_mode")
-	case d.Is(0, "ALTER") && len(d.Split(finder.Span{End: len(d.tokens)}, "DELETE")) == 1:
+	case d.Is(0, "ALTER") && len(d.Split(syntax.Span{End: len(d.tokens)}, "DELETE")) == 1:
 		mode = d.effective(nil, "alter_update_mode")
 	case d.Is(0, "ALTER"):
 		mode = ""

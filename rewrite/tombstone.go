@@ -62,7 +62,7 @@ func (c *choice) seeksDeleted(test *tombstone.Test) bool {
 		return false
 	}
 	filtersOn := func(column string) bool {
-		return c.namesColumn(source, source.Select.Where, column) || c.namesColumn(source, source.Select.Having, column)
+		return c.namesColumn(source, source.Select.WhereSpan, column) || c.namesColumn(source, source.Select.HavingSpan, column)
 	}
 	return !slices.ContainsFunc(test.Columns, func(column string) bool { return !filtersOn(column) }) && !c.hidesAlready(source, test)
 }

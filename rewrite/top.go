@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // maxTop is the longest LIMIT for which looking up each key can pay.
@@ -35,7 +35,7 @@ func (s *site) readTopKeys() bool {
 // time. It leaves out only rows that are older than all that it leaves in.
 func (s *site) inRecentPartitions(first expression) []expression {
 	lv := s.top()
-	if !first.plain || !lv.Is(lv.sortedValue(lv.Split(lv.OrderBy, ",")[0]).End, "DESC") ||
+	if !first.plain || !lv.Is(lv.sortedValue(lv.Split(lv.OrderBySpan, ",")[0]).End, "DESC") ||
 		!hasPrefix(s.r.table.types()(first.columns[0]), "Date") ||
 		!overlap(first.columns, keys.Parse(s.r.table.PartitionKey).Columns()) || !s.mayNamePartitions() {
 		return nil
@@ -80,7 +80,7 @@ func (s *site) filtersAreKnown() bool {
 		if !lv.inputs[0].leadsTo(from) || slices.ContainsFunc(lv.inputs[1:], func(in *input) bool { return !in.padded }) {
 			return false
 		}
-		for _, conjunct := range lv.conjuncts(lv.Where) {
+		for _, conjunct := range lv.conjuncts(lv.WhereSpan) {
 			if e, ok := s.trace(lv, conjunct); !ok || e.fallible || e.of != nil && e.of != s.own {
 				return false
 			}
@@ -93,7 +93,7 @@ func (s *site) filtersAreKnown() bool {
 // order returns the values that the last level is ordered by, and each with its direction. They are nil unless all are the table's.
 func (s *site) order() (values []expression, order []fragment) {
 	lv := s.top()
-	for _, span := range lv.Split(lv.OrderBy, ",") {
+	for _, span := range lv.Split(lv.OrderBySpan, ",") {
 		value := lv.sortedValue(span)
 		if value.Empty() || lv.Is(value.First, "ALL") {
 			return nil, nil
@@ -108,7 +108,7 @@ func (s *site) order() (values []expression, order []fragment) {
 			results := lv.results()
 			position, err := strconv.Atoi(lv.value(value.First))
 			if err != nil || position < 1 || position > len(results) ||
-				len(lv.Stars)+len(lv.Matchers) > 0 || lv.mentionsOf(lv.List)["untuple"] {
+				len(lv.StarTokens)+len(lv.MatcherTokens) > 0 || lv.mentionsOf(lv.ListSpan)["untuple"] {
 				return nil, nil
 			}
 			value, t.alias = results[position-1].value, results[position-1].alias
@@ -127,7 +127,7 @@ func (s *site) hasNoSimpleOrder(column string) bool {
 }
 
 // sortedValue is an item of ORDER BY without its direction.
-func (lv *level) sortedValue(span finder.Span) finder.Span {
+func (lv *level) sortedValue(span syntax.Span) syntax.Span {
 	if lv.Is(span.End-2, "NULLS") {
 		span.End -= 2
 	}
@@ -140,7 +140,7 @@ func (lv *level) sortedValue(span finder.Span) finder.Span {
 // readsInOrder reports whether FINAL may give its rows in the order wanted, and stop at the LIMIT.
 func (s *site) readsInOrder() bool {
 	lv := s.top()
-	items := lv.Split(lv.OrderBy, ",")
+	items := lv.Split(lv.OrderBySpan, ",")
 	if len(items) == 0 {
 		return s.l.log == nil
 	}
@@ -171,12 +171,12 @@ func (s *site) stopsAfter() uint64 {
 // limit returns the rows that LIMIT and OFFSET take together, or 0 for any other form of them.
 func (s *site) limit() int {
 	lv := s.top()
-	length := lv.Limit.End - lv.Limit.First
-	if length != 1 && (length != 3 || !lv.IsAny(lv.Limit.First+1, ",", "OFFSET")) {
+	length := lv.LimitSpan.End - lv.LimitSpan.First
+	if length != 1 && (length != 3 || !lv.IsAny(lv.LimitSpan.First+1, ",", "OFFSET")) {
 		return 0
 	}
 	total := 0
-	for i := lv.Limit.First; i < lv.Limit.End; i += 2 {
+	for i := lv.LimitSpan.First; i < lv.LimitSpan.End; i += 2 {
 		n, err := strconv.Atoi(lv.value(i))
 		if total += n; err != nil || n > maxTop || total > maxTop {
 			return 0

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
 )
 
@@ -67,7 +67,7 @@ func (e *expansion) findOwnTombstone(beneath bool) *Refusal {
 
 // viewDocument rewrites a query for the view. Under a survey its parameters stay as they are.
 func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *document {
-	body := e.nested(query, finder.Parse, e.r.source.Select)
+	body := e.nested(query, syntax.Parse, e.r.source.Select)
 	body.front = e.front.behind(e.l.table, e.l.rule)
 	body.front.log, body.front.tombstones = nil, nil // they are the view's own
 	body.privileged, body.survey = e.privileged || e.l.table.declaration().definer, found
@@ -89,7 +89,7 @@ func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *d
 var finalEverywhere = Override{"final", "1"}
 
 func (e *expansion) openView(surveyed *document, found *survey, first int) *Refusal {
-	if e.mayUseOldAnalyzer() && slices.ContainsFunc(surveyed.selects, func(s *finder.Select) bool { return len(s.Sources) > 1 }) {
+	if e.mayUseOldAnalyzer() && slices.ContainsFunc(surveyed.selects, func(s *syntax.Select) bool { return len(s.Sources) > 1 }) {
 		found.obstruct("the old analyzer ignores it in a join")
 	}
 	settable := found.obstacle == "" && e.maySet(finalEverywhere)
@@ -157,11 +157,11 @@ func (e *expansion) mayInline(body *document) (projection fragment, why string) 
 	sample := func(_ argument, kind string) fragment {
 		return raw("defaultValueOfTypeName(" + sqltext.QuoteString(kind) + ")")
 	}
-	plain := e.nested(e.r.table.Query, finder.Parse, e.r.source.Select)
+	plain := e.nested(e.r.table.Query, syntax.Parse, e.r.source.Select)
 	plain.arguments = body.arguments
 	samples := plain.substitute(sample)
 	name := raw(e.r.table.Name.sql())
-	if e.r.source.Kind == finder.Function {
+	if e.r.source.Kind == syntax.Function {
 		name = compose("%s(%s)", name, join(samples, ", "))
 	}
 	view, err := e.describe(compose("SELECT * FROM %s", name).render(nil))
@@ -174,11 +174,11 @@ func (e *expansion) mayInline(body *document) (projection fragment, why string) 
 		return nil, "this user may not read all of its tables"
 	case !slices.EqualFunc(view.RowFilters, query.RowFilters, func(a, b RowFilter) bool { return a.Condition == b.Condition }):
 		return nil, "other row policies apply to it than to its tables"
-	case e.r.source.Kind == finder.Function && !slices.Equal(view.Columns, query.Columns):
+	case e.r.source.Kind == syntax.Function && !slices.Equal(view.Columns, query.Columns):
 		return nil, "one of its columns is named after an argument"
 	}
 	// The descriptions are made without the statement's settings.
-	retyped := e.r.source.Kind != finder.Function && (e.mayHave(retyping...) || len(e.clauses["compatibility"]) > 0)
+	retyped := e.r.source.Kind != syntax.Function && (e.mayHave(retyping...) || len(e.clauses["compatibility"]) > 0)
 	if !retyped && slices.Equal(view.Columns, query.Columns) {
 		return nil, ""
 	}
@@ -200,7 +200,7 @@ func (e *expansion) captures(body *document) string {
 			return "a name in an argument could come to mean something else"
 		}
 	}
-	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(finder.Span{End: len(body.tokens)})
+	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(syntax.Span{End: len(body.tokens)})
 	for doc, s := e.document, e.r.source.Select; doc != nil; doc, s = doc.parent, doc.within {
 		for alias := range doc.definitions(s) {
 			if mentions[alias] && (unscoped || doc.definesLambda(s, alias)) {

@@ -11,8 +11,8 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/proxy/statement"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
@@ -34,7 +34,7 @@ func (e *environment) secondOpinion(text *sqltext.Text) (Path, error) {
 	if e.offline || e.who.AlwaysEventual() {
 		return ByFinder, nil
 	}
-	found := finder.Parse(text)
+	found := syntax.Parse(text)
 	if !found.Doubtful && !hasFrom(text) {
 		return ByFinder, nil
 	}
@@ -61,15 +61,15 @@ func hasFrom(text *sqltext.Text) bool {
 }
 
 // tableNames spells the finder's tables as the parser and the server do.
-func (e *environment) tableNames(found *finder.Statement) []string {
+func (e *environment) tableNames(found *syntax.Statement) []string {
 	var names []string
 	for _, source := range found.Sources {
-		if source.Kind != finder.Table || source.In {
+		if source.Kind != syntax.Table || source.In {
 			continue
 		}
-		name := placeholder(found, source.Name)
-		if source.Database != finder.None {
-			name = placeholder(found, source.Database) + "." + name
+		name := placeholder(found, source.NameToken)
+		if source.DatabaseToken != syntax.None {
+			name = placeholder(found, source.DatabaseToken) + "." + name
 		}
 		names = append(names, name)
 	}
@@ -77,7 +77,7 @@ func (e *environment) tableNames(found *finder.Statement) []string {
 }
 
 // placeholder returns a name, with a parameter's own name for its value.
-func placeholder(found *finder.Statement, i int) string {
+func placeholder(found *syntax.Statement, i int) string {
 	if found.IsParam(i) {
 		return found.Value(i + 1)
 	}
@@ -135,7 +135,7 @@ func tableOf(source parser.Expr) []string {
 }
 
 // askServer compares the finder's tables with those of EXPLAIN AST.
-func (e *environment) askServer(found *finder.Statement, names []string) error {
+func (e *environment) askServer(found *syntax.Statement, names []string) error {
 	// Parsing is the same for all, so no quota of the caller's is spent on it.
 	query := catalog.Query{SQL: "EXPLAIN AST " + outline(found)}
 	rows, err := e.view.Privileged().Ask(e.ctx, query)
@@ -189,7 +189,7 @@ func unlocated(name string) error {
 
 // outline returns the statement for a parser: without its data, without parameters, which
 // would need values, and without the long lists and strings that make most large statements large.
-func outline(found *finder.Statement) string {
+func outline(found *syntax.Statement) string {
 	const longString = 1024
 	var sql strings.Builder
 	if n := len(found.Selects); n > 0 && found.Selects[n-1].Implicit {

@@ -3,8 +3,8 @@ package keys
 import (
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // unit is a length of the calendar. Each lies within every later one, except the week.
@@ -55,7 +55,7 @@ type reading struct {
 }
 
 // reading recognises toYYYYMM(at) and toYYYYMM(at, 'Asia/Tokyo').
-func (e expression) reading(span finder.Span) (reading, bool) {
+func (e expression) reading(span syntax.Span) (reading, bool) {
 	function, args, end, _ := e.call(span.First)
 	p, known := periods[function]
 	if !known || end != span.End || len(args) == 0 || args[0].End-args[0].First != 1 || !isColumnAt(e.Statement, args[0].First) {
@@ -69,7 +69,7 @@ func (e expression) reading(span finder.Span) (reading, bool) {
 }
 
 // determinesPeriod finds a month in a key that has the day.
-func (k Key) determinesPeriod(e expression, span finder.Span, masked bool) Certainty {
+func (k Key) determinesPeriod(e expression, span syntax.Span, masked bool) Certainty {
 	wanted, ok := e.reading(span)
 	if equal := e.equality(span); !ok || equal == loose || equal == nullable && !masked {
 		return Never

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/volatile"
-	"chproxy-dedup/internal/sql/finder"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Certainty is how far one thing follows from another. Combine them with min.
@@ -34,14 +34,14 @@ func (k Key) Determines(expressions string, types Types) Certainty {
 }
 
 // determines judges a part of an expression. masked says that what lies beneath a NULL there cannot show in the whole.
-func (k Key) determines(e expression, span finder.Span, masked bool) Certainty {
+func (k Key) determines(e expression, span syntax.Span, masked bool) Certainty {
 	if k.gives(e, span, masked) {
 		return Always
 	}
 	least := Always
 	for i := span.First; i < span.End; {
 		function, args, end, isCall := e.call(i)
-		switch operand := (finder.Span{First: i, End: end}); {
+		switch operand := (syntax.Span{First: i, End: end}); {
 		case k.gives(e, operand, masked):
 		case isCall:
 			passesNull := function == "" && len(args) == 1 || wholeFunctions.MatchString(function)
@@ -59,7 +59,7 @@ func (k Key) determines(e expression, span finder.Span, masked bool) Certainty {
 }
 
 // gives reports whether a span is a term of the key, value for value.
-func (k Key) gives(e expression, span finder.Span, masked bool) bool {
+func (k Key) gives(e expression, span syntax.Span, masked bool) bool {
 	if !k.Has(termAt(e.Statement, span)) {
 		return false
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // equality says how alike two values are that a sorting key takes as equal.
@@ -49,17 +49,17 @@ func equalityOfType(name string) equality {
 
 // expression is a term's text, opened for a walk.
 type expression struct {
-	*finder.Statement
+	*syntax.Statement
 	types Types
 }
 
-func open(sql string, types Types) (expression, finder.Span) {
-	text := finder.ParseExpression(sqltext.Scan(sql))
-	return expression{text, types}, finder.Span{End: len(text.Tokens)}
+func open(sql string, types Types) (expression, syntax.Span) {
+	text := syntax.ParseExpression(sqltext.Scan(sql))
+	return expression{text, types}, syntax.Span{End: len(text.Tokens)}
 }
 
 // call returns the function that begins at token i, which is "" for a mere bracket.
-func (e expression) call(i int) (function string, args []finder.Span, end int, ok bool) {
+func (e expression) call(i int) (function string, args []syntax.Span, end int, ok bool) {
 	if e.IsName(i) && !slices.Contains(keywords, e.Raw(i)) && e.Is(i+1, "(") {
 		function, i = e.Value(i), i+1
 	}
@@ -70,7 +70,7 @@ func (e expression) call(i int) (function string, args []finder.Span, end int, o
 }
 
 // equality errs towards loose, since it does not know most functions' types.
-func (e expression) equality(span finder.Span) equality {
+func (e expression) equality(span syntax.Span) equality {
 	least := identical
 	for i := span.First; i < span.End; {
 		function, args, end, isCall := e.call(i)
@@ -87,7 +87,7 @@ func (e expression) equality(span finder.Span) equality {
 	return least
 }
 
-func (e expression) equalityOfCall(function string, args []finder.Span) equality {
+func (e expression) equalityOfCall(function string, args []syntax.Span) equality {
 	least := identical
 	for _, arg := range args {
 		least = min(least, e.equality(arg))
@@ -111,8 +111,8 @@ func (e expression) equalityOfCall(function string, args []finder.Span) equality
 }
 
 // mayBeNull is false only of columns that cannot hold a NULL.
-func (e expression) mayBeNull(args []finder.Span) bool {
-	return slices.ContainsFunc(args, func(arg finder.Span) bool {
+func (e expression) mayBeNull(args []syntax.Span) bool {
+	return slices.ContainsFunc(args, func(arg syntax.Span) bool {
 		return arg.End-arg.First > 1 || e.Is(arg.First, "NULL") || strings.Contains(e.types.of(e.Value(arg.First)), "Nullable")
 	})
 }

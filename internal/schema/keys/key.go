@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Key is a list of expressions, such as a sorting or a partition key.
@@ -38,8 +38,8 @@ func (types Types) of(column string) string {
 
 // Parse splits a key as the server prints it.
 func Parse(key string) Key {
-	text := finder.ParseExpression(sqltext.Scan(key))
-	span := finder.Span{End: len(text.Tokens)}
+	text := syntax.ParseExpression(sqltext.Scan(key))
+	span := syntax.Span{End: len(text.Tokens)}
 	open := 0
 	if text.Is(0, "tuple") {
 		open++
@@ -57,7 +57,7 @@ func Parse(key string) Key {
 	return terms
 }
 
-func termAt(text *finder.Statement, span finder.Span) Term {
+func termAt(text *syntax.Statement, span syntax.Span) Term {
 	var t Term
 	copied := text.At(span.First).Start
 	for i := span.First; i < span.End; i++ {
@@ -74,7 +74,7 @@ func termAt(text *finder.Statement, span finder.Span) Term {
 // The server prints these as operators and literals, and always in this case.
 var keywords = strings.Fields("AND OR NOT IN IS NULL LIKE ILIKE true false")
 
-func isColumnAt(text *finder.Statement, i int) bool {
+func isColumnAt(text *syntax.Statement, i int) bool {
 	return text.IsName(i) && !text.Is(i+1, "(") && !text.Is(i-1, ".") && (len(text.Tokens) == 1 || !slices.Contains(keywords, text.Raw(i)))
 }
 

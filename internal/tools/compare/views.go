@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
@@ -14,14 +14,14 @@ import (
 // the server through one of them or through a table, since reading a queue takes its messages.
 func (c *Comparer) viewsOf(ctx context.Context, text *sqltext.Text, database string, seen map[catalog.Name]bool) ([]*sqltext.Text, error) {
 	var views []*sqltext.Text
-	query := finder.Parse(text)
+	query := syntax.Parse(text)
 	for _, source := range query.Sources {
-		if source.Kind == finder.Subquery || source.Name == finder.None {
+		if source.Kind == syntax.Subquery || source.NameToken == syntax.None {
 			continue
 		}
-		name := catalog.Name{Database: database, Table: query.Value(source.Name)}
-		if source.Database != finder.None {
-			name.Database = query.Value(source.Database)
+		name := catalog.Name{Database: database, Table: query.Value(source.NameToken)}
+		if source.DatabaseToken != syntax.None {
+			name.Database = query.Value(source.DatabaseToken)
 		}
 		if seen[name] {
 			continue

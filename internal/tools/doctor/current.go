@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/tombstone"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
@@ -61,14 +61,14 @@ type innerRead struct {
 }
 
 // tableOf returns the table that a source names, or nil.
-func (e *estate) tableOf(query *finder.Statement, source *finder.Source, database string) *catalog.Table {
-	if source.Kind == finder.Subquery || source.Name == finder.None {
+func (e *estate) tableOf(query *syntax.Statement, source *syntax.Source, database string) *catalog.Table {
+	if source.Kind == syntax.Subquery || source.NameToken == syntax.None {
 		return nil
 	}
-	name := query.Value(source.Name)
-	if source.Database != finder.None {
-		database = query.Value(source.Database)
-	} else if source.Binding(name) != finder.Unbound {
+	name := query.Value(source.NameToken)
+	if source.DatabaseToken != syntax.None {
+		database = query.Value(source.DatabaseToken)
+	} else if source.Binding(name) != syntax.Unbound {
 		return nil
 	}
 	return e.byName[catalog.Name{Database: database, Table: name}]
@@ -76,11 +76,11 @@ func (e *estate) tableOf(query *finder.Statement, source *finder.Source, databas
 
 // makeExact returns a table of which the query reads stale rows, and a query that does not. The table is nil if all is well.
 func (e *estate) makeExact(read innerRead) (stale *catalog.Table, exact string) {
-	query := finder.Parse(sqltext.Scan(read.sql))
+	query := syntax.Parse(sqltext.Scan(read.sql))
 	edits := map[int]edit{}
 	for _, source := range query.Sources {
 		table := e.tableOf(query, source, read.database)
-		if table == nil || table == read.trigger || source.Kind != finder.Table {
+		if table == nil || table == read.trigger || source.Kind != syntax.Table {
 			continue
 		}
 		found, rows := e.staleRows(table, source.Final, read)
@@ -88,8 +88,8 @@ func (e *estate) makeExact(read innerRead) (stale *catalog.Table, exact string) 
 			continue
 		}
 		stale, rows = found, "("+rows+")"
-		if source.Alias != finder.None {
-			rows += " AS " + query.Raw(source.Alias)
+		if source.AliasToken != syntax.None {
+			rows += " AS " + query.Raw(source.AliasToken)
 		} else if !source.In {
 			rows += " AS " + sqltext.QuoteName(table.Name)
 		}

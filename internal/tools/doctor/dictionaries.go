@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // dictionarySource is the arguments of a dictionary's SOURCE(CLICKHOUSE(...)).
 type dictionarySource struct {
-	text *finder.Statement
+	text *syntax.Statement
 	// values maps the name of an argument, in capitals, to the token of its value.
 	values map[string]int
 }
@@ -23,7 +23,7 @@ func sourceOf(table *catalog.Table) dictionarySource {
 	if table.Engine != "Dictionary" {
 		return source
 	}
-	text := finder.ParseExpression(sqltext.Scan(table.CreateQuery))
+	text := syntax.ParseExpression(sqltext.Scan(table.CreateQuery))
 	source.text = text
 	for i := 0; i < len(text.Tokens); i = text.After(i) {
 		if text.Is(i, "SOURCE") && text.Is(i+2, "CLICKHOUSE") && text.Is(i+3, "(") {

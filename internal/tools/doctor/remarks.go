@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
@@ -69,7 +69,7 @@ type walk struct {
 var takesDictionary = regexp.MustCompile(`^(dict(Get.*|Has|IsIn)|dictionary)$`)
 
 func (w walk) query(sql, database string) {
-	query := finder.Parse(sqltext.Scan(sql))
+	query := syntax.Parse(sqltext.Scan(sql))
 	for _, source := range query.Sources {
 		w.table(w.tableOf(query, source, database))
 	}

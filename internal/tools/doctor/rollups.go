@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
@@ -72,7 +72,7 @@ func (e *estate) versionsInto(view *catalog.Table, depth int) *catalog.Table {
 }
 
 func (e *estate) addsRowsUp(view *catalog.Table) bool {
-	groups := slices.ContainsFunc(finder.Parse(sqltext.Scan(view.AsSelect)).Selects, func(s *finder.Select) bool { return !s.GroupBy.Empty() })
+	groups := slices.ContainsFunc(syntax.Parse(sqltext.Scan(view.AsSelect)).Selects, func(s *syntax.Select) bool { return !s.GroupBySpan.Empty() })
 	store := e.store(view)
 	return holdsParts(store) || groups && !e.holdsVersions(store)
 }
@@ -80,7 +80,7 @@ func (e *estate) addsRowsUp(view *catalog.Table) bool {
 // withstandsVersions is true of a rollup that multiplies by the sign. It is also true of one whose states
 // ignore a repeat, and that reads, besides the key and the version, only through argMax by the version.
 func (e *estate) withstandsVersions(view, origin *catalog.Table) bool {
-	query, store := finder.Parse(sqltext.Scan(view.AsSelect)), e.store(view)
+	query, store := syntax.Parse(sqltext.Scan(view.AsSelect)), e.store(view)
 	if sign := roles(origin).Sign; sign != "" {
 		return mentions(query.Text, sign)
 	}

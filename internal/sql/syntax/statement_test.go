@@ -1,25 +1,25 @@
-package finder_test
+package syntax_test
 
 import (
 	"slices"
 	"strings"
 	"testing"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
-func name(s *finder.Statement, source *finder.Source) string {
-	if source.Database == finder.None {
-		return s.Value(source.Name)
+func name(s *syntax.Statement, source *syntax.Source) string {
+	if source.DatabaseToken == syntax.None {
+		return s.Value(source.NameToken)
 	}
-	return s.Value(source.Database) + "." + s.Value(source.Name)
+	return s.Value(source.DatabaseToken) + "." + s.Value(source.NameToken)
 }
 
 // tables lists the tables after FROM and JOIN as EXPLAIN AST prints them.
-func tables(s *finder.Statement) (names []string) {
+func tables(s *syntax.Statement) (names []string) {
 	for _, source := range s.Sources {
-		if source.Kind == finder.Table && !source.In {
+		if source.Kind == syntax.Table && !source.In {
 			names = append(names, name(s, source))
 		}
 	}
@@ -52,7 +52,7 @@ var tableCases = []struct{ sql, tables string }{
 
 func TestEveryTableIsFoundAndNoneInvented(t *testing.T) {
 	for _, c := range tableCases {
-		parsed := finder.Parse(sqltext.Scan(c.sql))
+		parsed := syntax.Parse(sqltext.Scan(c.sql))
 		if got := tables(parsed); !slices.Equal(got, strings.Fields(c.tables)) || parsed.Doubtful {
 			t.Errorf("%s\nfound %q (doubtful: %v), want %s", c.sql, got, parsed.Doubtful, c.tables)
 		}
@@ -60,7 +60,7 @@ func TestEveryTableIsFoundAndNoneInvented(t *testing.T) {
 }
 
 func TestOnlyALoneNameAfterInMayBeATable(t *testing.T) {
-	parsed := finder.Parse(sqltext.Scan(
+	parsed := syntax.Parse(sqltext.Scan(
 		"SELECT x IN a, x NOT IN ((d.b)), notIn(x, c), x IN (p, q), x IN (p + 1), x IN f(p), x IN p[1], position(x IN p), x IN NULL"))
 	var got []string
 	for _, source := range parsed.Sources {
@@ -73,26 +73,26 @@ func TestOnlyALoneNameAfterInMayBeATable(t *testing.T) {
 
 func TestAKeywordTakenForANameRaisesDoubt(t *testing.T) {
 	for _, sql := range []string{"SELECT newFunction(x FROM a)", "SELECT 1 FROM a STREAM JOIN b ON 1"} {
-		if !finder.Parse(sqltext.Scan(sql)).Doubtful {
+		if !syntax.Parse(sqltext.Scan(sql)).Doubtful {
 			t.Errorf("no doubt about %s", sql)
 		}
 	}
 }
 
 func TestANameIsBoundWhereTheServerBindsIt(t *testing.T) {
-	for sql, want := range map[string][]finder.Binding{
-		"WITH t AS (SELECT * FROM t) SELECT * FROM t, (SELECT * FROM t)":                  {finder.Unbound, finder.Bound, finder.Inherited},
-		"SELECT (WITH t AS (SELECT 1) SELECT * FROM t) FROM t":                            {finder.Bound, finder.Unbound},
-		"WITH t AS (SELECT 1) SELECT 1 UNION ALL SELECT * FROM t":                         {finder.Inherited},
-		"SELECT 1 UNION ALL WITH t AS (SELECT 1) SELECT 1 UNION ALL SELECT * FROM t":      {finder.Unbound},
-		"WITH RECURSIVE t AS (SELECT * FROM t UNION ALL SELECT * FROM t) SELECT * FROM t": {finder.Unbound, finder.Inherited, finder.Bound},
-		"WITH a AS (SELECT * FROM t), t AS (SELECT 1) SELECT 1":                           {finder.Forward},
-		"WITH t AS (SELECT * FROM u), u AS (SELECT * FROM t) SELECT * FROM t":             {finder.Unbound, finder.Circular, finder.Bound},
-		"WITH t AS (SELECT 1) SELECT * FROM view(SELECT * FROM t)":                        {finder.Outside},
+	for sql, want := range map[string][]syntax.Binding{
+		"WITH t AS (SELECT * FROM t) SELECT * FROM t, (SELECT * FROM t)":                  {syntax.Unbound, syntax.Bound, syntax.Inherited},
+		"SELECT (WITH t AS (SELECT 1) SELECT * FROM t) FROM t":                            {syntax.Bound, syntax.Unbound},
+		"WITH t AS (SELECT 1) SELECT 1 UNION ALL SELECT * FROM t":                         {syntax.Inherited},
+		"SELECT 1 UNION ALL WITH t AS (SELECT 1) SELECT 1 UNION ALL SELECT * FROM t":      {syntax.Unbound},
+		"WITH RECURSIVE t AS (SELECT * FROM t UNION ALL SELECT * FROM t) SELECT * FROM t": {syntax.Unbound, syntax.Inherited, syntax.Bound},
+		"WITH a AS (SELECT * FROM t), t AS (SELECT 1) SELECT 1":                           {syntax.Forward},
+		"WITH t AS (SELECT * FROM u), u AS (SELECT * FROM t) SELECT * FROM t":             {syntax.Unbound, syntax.Circular, syntax.Bound},
+		"WITH t AS (SELECT 1) SELECT * FROM view(SELECT * FROM t)":                        {syntax.Outside},
 	} {
-		var got []finder.Binding
-		for _, source := range finder.Parse(sqltext.Scan(sql)).Sources {
-			if source.Kind == finder.Table {
+		var got []syntax.Binding
+		for _, source := range syntax.Parse(sqltext.Scan(sql)).Sources {
+			if source.Kind == syntax.Table {
 				got = append(got, source.Binding("t"))
 			}
 		}
@@ -108,10 +108,10 @@ func FuzzParseEndsWithSpansInsideTheText(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, sql string) {
 		text := sqltext.Scan(sql)
-		if text.Depth > finder.MaxDepth {
+		if text.Depth > syntax.MaxDepth {
 			return
 		}
-		for _, source := range finder.Parse(text).Sources {
+		for _, source := range syntax.Parse(text).Sources {
 			if source.Span.Empty() || source.Span.End > len(text.Tokens) {
 				t.Errorf("source at %v of %d tokens", source.Span, len(text.Tokens))
 			}

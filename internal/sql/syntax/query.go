@@ -1,4 +1,4 @@
-package finder
+package syntax
 
 import "chproxy-dedup/internal/sql/sqltext"
 
@@ -170,7 +170,7 @@ func (p *parser) open(first int) *Select {
 func (p *parser) close(s *Select, end int) {
 	s.Span.End = end
 	for i := s.Span.First; i < end; i = p.After(i) {
-		if p.IsAny(i, "OFFSET", "FETCH") && !s.Limit.Has(i) || p.IsAny(i, "ROLLUP", "CUBE", "SETS") && s.GroupBy.Has(i) {
+		if p.IsAny(i, "OFFSET", "FETCH") && !s.LimitSpan.Has(i) || p.IsAny(i, "ROLLUP", "CUBE", "SETS") && s.GroupBySpan.Has(i) {
 			s.Other = true
 		}
 	}
@@ -205,23 +205,23 @@ func (p *parser) clause(i, end int) int {
 	case p.Is(i, "SELECT"):
 		return p.list(i+1, end)
 	case p.Is(i, "FROM"):
-		s.From = Span{i + 1, p.from(i+1, end)}
-		return s.From.End
+		s.FromSpan = Span{i + 1, p.from(i+1, end)}
+		return s.FromSpan.End
 	case p.Is(i, "PREWHERE"):
-		s.Prewhere = body(i + 1)
-		return s.Prewhere.End
+		s.PrewhereSpan = body(i + 1)
+		return s.PrewhereSpan.End
 	case p.Is(i, "WHERE"):
-		s.Where = body(i + 1)
-		return s.Where.End
+		s.WhereSpan = body(i + 1)
+		return s.WhereSpan.End
 	case p.Is(i, "ORDER"):
-		s.OrderBy = body(i + 2)
-		return s.OrderBy.End
+		s.OrderBySpan = body(i + 2)
+		return s.OrderBySpan.End
 	case p.Is(i, "LIMIT"):
-		if !s.Limit.Empty() {
+		if !s.LimitSpan.Empty() {
 			s.Reshapes, s.Other = true, true
 		}
-		s.Limit = body(i + 1)
-		return s.Limit.End
+		s.LimitSpan = body(i + 1)
+		return s.LimitSpan.End
 	case p.Is(i, "SETTINGS"):
 		list, next := p.SettingsAt(i + 1)
 		s.Settings = append(s.Settings, list...)
@@ -235,11 +235,11 @@ func (p *parser) clause(i, end int) int {
 		p.brackets(i)
 		return p.After(i)
 	case p.Is(i, "GROUP"):
-		s.Reshapes, s.GroupBy = true, body(i+2)
-		return s.GroupBy.End
+		s.Reshapes, s.GroupBySpan = true, body(i+2)
+		return s.GroupBySpan.End
 	case p.Is(i, "HAVING"):
-		s.Reshapes, s.Having = true, body(i+1)
-		return s.Having.End
+		s.Reshapes, s.HavingSpan = true, body(i+1)
+		return s.HavingSpan.End
 	case p.Is(i, "WITH"):
 		i++
 	}
@@ -265,7 +265,7 @@ func (p *parser) list(i, end int) int {
 			i += 2
 		}
 	}
-	s.List.First = i
+	s.ListSpan.First = i
 	for {
 		before := p.subqueries
 		i = p.expression(i, end, inItem)
@@ -273,7 +273,7 @@ func (p *parser) list(i, end int) int {
 			p.Unnamed = true
 		}
 		if i >= end || !p.Is(i, ",") {
-			s.List.End = i
+			s.ListSpan.End = i
 			return i
 		}
 		i++

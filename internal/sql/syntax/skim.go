@@ -1,4 +1,4 @@
-package finder
+package syntax
 
 import (
 	"slices"
@@ -115,7 +115,7 @@ func (p *parser) word(i, end int, operandDue bool) (int, bool) {
 // a list, in CAST, and last in a SELECT whose FROM came first.
 func (p *parser) endsAliased(i, end int) bool {
 	s := p.current
-	inList := s != nil && s.List.First > 0 && s.List.End == 0
+	inList := s != nil && s.ListSpan.First > 0 && s.ListSpan.End == 0
 	return p.IsAny(i, ",", "FROM", "AS") || inList && (i >= end || p.stops(i, false, inClause))
 }
 
@@ -128,7 +128,7 @@ func (p *parser) operand(i, next int) bool {
 	case p.Is(next, "("), p.passesFunction(i):
 		p.Calls = append(p.Calls, Use{i, p.current})
 	case p.Is(next, ".") && p.current != nil:
-		p.current.Paths = append(p.current.Paths, i)
+		p.current.PathTokens = append(p.current.PathTokens, i)
 	}
 	return false
 }
@@ -153,13 +153,13 @@ func (p *parser) addAlias(i int) {
 
 func (p *parser) matcher(i int) {
 	if pattern := i + 2; p.current != nil && p.At(pattern).Kind == sqltext.String && p.IsMatcher(i) {
-		p.current.Matchers = append(p.current.Matchers, max(pattern, p.After(i+1)-1))
+		p.current.MatcherTokens = append(p.current.MatcherTokens, max(pattern, p.After(i+1)-1))
 	}
 }
 
 func (p *parser) star(i int) {
 	if p.current != nil && !p.IsMatcher(i) && (!p.Is(i-2, "count") || !p.Is(i-1, "(")) {
-		p.current.Stars = append(p.current.Stars, i)
+		p.current.StarTokens = append(p.current.StarTokens, i)
 	}
 }
 
@@ -238,7 +238,7 @@ func (p *parser) inName(i int) int {
 		p.current == nil && p.Kind == sqltext.Mutation && p.Is(i, "PARTITION") {
 		return None
 	}
-	source := &Source{Select: p.current, In: true, Database: None, Alias: None}
+	source := &Source{Select: p.current, In: true, DatabaseToken: None, AliasToken: None}
 	end := p.tableName(source, first)
 	source.Span, source.Primary = Span{first, end}, Span{first, end}
 	for range first - i {
@@ -253,8 +253,8 @@ func (p *parser) inName(i int) int {
 	if first == i && p.IsAny(end, "(", ".", "[") {
 		return None
 	}
-	if source.Database != None && p.current != nil {
-		p.current.Paths = append(p.current.Paths, first)
+	if source.DatabaseToken != None && p.current != nil {
+		p.current.PathTokens = append(p.current.PathTokens, first)
 	}
 	p.Sources = append(p.Sources, source)
 	p.subqueries++

@@ -1,4 +1,4 @@
-package finder
+package syntax
 
 import (
 	"strings"
@@ -68,9 +68,9 @@ func (p *parser) condition(i, end int) int {
 	switch sources := p.current.Sources; {
 	case len(sources) == 0:
 	case p.Is(i, "ON"):
-		sources[len(sources)-1].On = span
+		sources[len(sources)-1].OnSpan = span
 	default:
-		sources[len(sources)-1].Using = span
+		sources[len(sources)-1].UsingSpan = span
 	}
 	return span.End
 }
@@ -80,7 +80,7 @@ func (p *parser) source(join Span, end int) int {
 	if first >= end {
 		return first
 	}
-	source := &Source{Select: p.current, Join: join, Database: None, Name: None, Alias: None}
+	source := &Source{Select: p.current, JoinSpan: join, DatabaseToken: None, NameToken: None, AliasToken: None}
 	p.Sources = append(p.Sources, source)
 	p.current.Sources = append(p.current.Sources, source)
 
@@ -120,15 +120,15 @@ func (p *parser) primary(source *Source, i int) int {
 	case !p.Is(i, "("):
 		return i
 	}
-	source.Kind, source.Args = Function, p.Split(p.Inside(i), ",")
-	p.tableFunction(source.Name, i)
+	source.Kind, source.ArgSpans = Function, p.Split(p.Inside(i), ",")
+	p.tableFunction(source.NameToken, i)
 	return p.After(i)
 }
 
 func (p *parser) tableName(source *Source, i int) int {
-	source.Name, i = i, p.After(i)
+	source.NameToken, i = i, p.After(i)
 	if p.Is(i, ".") {
-		source.Database, source.Name, i = source.Name, i+1, p.After(i+1)
+		source.DatabaseToken, source.NameToken, i = source.NameToken, i+1, p.After(i+1)
 	}
 	return i
 }
@@ -166,7 +166,7 @@ func (p *parser) alias(source *Source, i int) int {
 		p.Is(i, "COMMENT") && p.At(i+1).Kind == sqltext.String:
 		return i
 	}
-	source.Alias = i
+	source.AliasToken = i
 	return p.After(i)
 }
 

@@ -1,4 +1,4 @@
-package finder
+package syntax
 
 import "slices"
 
@@ -37,11 +37,11 @@ func (p *parser) withList(i, end int) int {
 	if p.Is(i, "RECURSIVE") && !p.IsAny(i+1, "AS", ",") {
 		s.recursive, i = true, i+1
 	}
-	s.With.First = i
+	s.WithSpan.First = i
 	for {
 		i = p.withItem(i, end)
 		if i >= end || !p.Is(i, ",") {
-			s.With.End, s.circular = i, hasCircle(s.ctes)
+			s.WithSpan.End, s.circular = i, hasCircle(s.ctes)
 			return i
 		}
 		i++
@@ -67,8 +67,8 @@ func (p *parser) withItem(name, end int) int {
 		declared.anchor = first.Span
 	}
 	for _, source := range p.Sources[earlier:] {
-		if source.Kind == Table && source.Database == None && p.Value(source.Name) != p.Value(name) {
-			declared.uses = append(declared.uses, p.Value(source.Name))
+		if source.Kind == Table && source.DatabaseToken == None && p.Value(source.NameToken) != p.Value(name) {
+			declared.uses = append(declared.uses, p.Value(source.NameToken))
 		}
 	}
 	if p.current.ctes == nil {
@@ -84,7 +84,7 @@ func (p *parser) withItem(name, end int) int {
 func (p *parser) definition(first, end int) int {
 	item := Span{first, p.expression(first, end, inItem)}
 	if !item.Empty() {
-		p.current.Definitions = append(p.current.Definitions, item)
+		p.current.DefinitionSpans = append(p.current.DefinitionSpans, item)
 	}
 	return item.End
 }
@@ -168,7 +168,7 @@ func (s *Statement) Rebinds(source *Source, name string) bool {
 	for scope := range source.Select.Scopes {
 		for holder, declared := range scope.ctes {
 			usesHolder := func(use *Source) bool {
-				return use.Kind == Table && use.Database == None && s.Value(use.Name) == holder &&
+				return use.Kind == Table && use.DatabaseToken == None && s.Value(use.NameToken) == holder &&
 					use.Binding(holder) != Unbound && use.Binding(name) != Unbound && !use.reaches(scope, name)
 			}
 			if declared.body.Has(source.Span.First) && holder != name && slices.ContainsFunc(s.Sources, usesHolder) {
@@ -213,7 +213,7 @@ func (s *Statement) reachedOnlyFrom(scope *Select, source *Source, passed map[st
 		}
 		passed[holder] = true
 		return !slices.ContainsFunc(s.Sources, func(use *Source) bool {
-			mayUse := use.Kind == Table && use.Database == None && (s.Value(use.Name) == holder || s.IsParam(use.Name))
+			mayUse := use.Kind == Table && use.DatabaseToken == None && (s.Value(use.NameToken) == holder || s.IsParam(use.NameToken))
 			return mayUse && !s.reachedOnlyFrom(scope, use, passed)
 		})
 	}

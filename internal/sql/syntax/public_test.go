@@ -1,6 +1,6 @@
 //go:build public
 
-package finder_test
+package syntax_test
 
 import (
 	"bufio"
@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
-	"chproxy-dedup/internal/sql/finder"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 var statements = flag.String("statements", "", `a file of JSON lines, each with "sql" and the "tables" that EXPLAIN AST lists`)
@@ -31,7 +31,7 @@ func TestNoTableOfThePublicStatementsIsMissed(t *testing.T) {
 		if err := decoder.Decode(&known); err != nil {
 			t.Fatal(err)
 		}
-		parsed := finder.Parse(sqltext.Scan(known.SQL))
+		parsed := syntax.Parse(sqltext.Scan(known.SQL))
 		found := tables(parsed)
 		for _, table := range known.Tables {
 			if i := slices.Index(found, table); i >= 0 {

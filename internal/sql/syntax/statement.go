@@ -1,10 +1,10 @@
-// Package finder locates what a statement reads: its SELECTs, their clauses
+// Package syntax locates what a statement reads: its SELECTs, their clauses
 // and every table reference, as positions in the tokens.
 //
 // It knows only as much grammar as that takes, so it accepts any syntax
 // between the keywords that matter. It never fails. Where it meets a keyword
 // that it cannot account for, it says so, and the server can be asked.
-package finder
+package syntax
 
 import "chproxy-dedup/internal/sql/sqltext"
 
@@ -70,11 +70,11 @@ type Select struct {
 	// ParamAlias says that a parameter gives one of the aliases.
 	ParamAlias bool
 	// Definitions are the items of WITH that are expressions, with their aliases.
-	Definitions []Span
-	Sources     []*Source
+	DefinitionSpans []Span
+	Sources         []*Source
 	// The clauses, without their keywords.
-	With, List, From, Prewhere, Where, GroupBy, Having, OrderBy, Limit Span
-	Settings                                                           []sqltext.Setting
+	WithSpan, ListSpan, FromSpan, PrewhereSpan, WhereSpan, GroupBySpan, HavingSpan, OrderBySpan, LimitSpan Span
+	Settings                                                                                               []sqltext.Setting
 	// Reshapes is set by DISTINCT, TOP, GROUP BY, HAVING, WINDOW, QUALIFY and a second LIMIT.
 	Reshapes bool
 	// Distinct is set by DISTINCT without ON.
@@ -84,11 +84,11 @@ type Select struct {
 	Other     bool
 	ArrayJoin bool
 	// Stars are the asterisks that stand for columns.
-	Stars []int
+	StarTokens []int
 	// Matchers are the last tokens of COLUMNS('pattern') and * LIKE 'pattern'.
-	Matchers []int
+	MatcherTokens []int
 	// Paths are the first tokens of the dotted names.
-	Paths []int
+	PathTokens []int
 
 	ctes      map[string]cte
 	circular  bool
@@ -130,16 +130,16 @@ type Source struct {
 	// Span is all of it, and Primary what comes before the alias.
 	Span, Primary Span
 	// Database, Name and Alias are a name, a string or the start of a parameter.
-	Database, Name, Alias int
-	Args                  []Span
+	DatabaseToken, NameToken, AliasToken int
+	ArgSpans                             []Span
 	// FinalAfter is the token that FINAL follows, or would.
 	FinalAfter int
 	Final      bool
 	Sample     Span // with its keyword
 	// Join is the keywords or the comma before the source.
-	Join Span
+	JoinSpan Span
 	// On and Using are the join's condition, without the keyword.
-	On, Using Span
+	OnSpan, UsingSpan Span
 }
 
 // Parse finds the structure of a statement.
