@@ -51,7 +51,7 @@ type listing struct {
 
 func (b *basis) holds(e *environment) bool {
 	if b.server != e.server || !slices.Equal(b.temporary, e.temporary) ||
-		!b.expires.IsZero() && time.Now().After(b.expires) || slices.ContainsFunc(b.estimates, (*estimate).due) ||
+		!b.expires.IsZero() && e.catalog.Now().After(b.expires) || slices.ContainsFunc(b.estimates, (*estimate).due) ||
 		!b.rightsAsked.IsZero() && !b.rightsAsked.After(e.view.RightsSince(e.ctx, catalog.MaxAge)) {
 		return false
 	}
@@ -112,7 +112,7 @@ var ErrOvertaken error = statement.SchemaChanged.Because(
 func (p *Plan) Confirm(ctx context.Context) error {
 	overlaps := func() int { return p.catalog.Overlaps(ctx, p.definitions.reach, p.began) }
 	// More DDL can come during the comparison, and undo the first.
-	if n := overlaps(); n == 0 || n == 1 && p.definitions.unchanged(ctx, p.view, time.Now()) && overlaps() <= 1 {
+	if n := overlaps(); n == 0 || n == 1 && p.definitions.unchanged(ctx, p.view, p.catalog.Now()) && overlaps() <= 1 {
 		return nil
 	}
 	return cmp.Or(ctx.Err(), ErrOvertaken)
@@ -123,5 +123,5 @@ func (p *Plan) Reach() []catalog.Name { return p.definitions.reach.Names }
 
 // OldestAnswer returns when the query of a kept answer must have been sent, for that answer to serve this read.
 func (p *Plan) OldestAnswer() time.Time {
-	return p.catalog.ChangedAt(p.definitions.reach, time.Now().Add(-p.Window))
+	return p.catalog.ChangedAt(p.definitions.reach, p.catalog.Now().Add(-p.Window))
 }

@@ -48,14 +48,14 @@ type described struct {
 func (e *environment) describe(query string) (rewrite.Description, error) {
 	probed := e.probedTable(sqltext.Scan(query))
 	stored := probed != nil && engine.Of(probed.Engine).MergeTree
-	began := time.Now()
+	began := e.catalog.Now()
 	if stored {
 		if filters, known := e.view.RowFilters(e.ctx, probed.ID()); known {
 			e.restOnRights(began)
 			return rewrite.Description{RowFilters: rowFiltersOf(probed, filters)}, nil
 		}
 	}
-	ask := explanation{e.view, e.server, e.database, query, stored}
+	ask := explanation{e.catalog, e.view, e.server, e.database, query, stored}
 	key := fmt.Sprintf("describe %q %q %d", e.database, query, e.digest(probed))
 	found, err := catalog.Remember(e.ctx, e.view, key, e.view.RightsSince(e.ctx, catalog.MaxAge), ask.read)
 	if err == nil && found.passing && found.asked.Before(began) {
@@ -129,6 +129,7 @@ func rowFiltersOf(table *catalog.Table, conditions []*sqltext.Text) (filters []r
 
 // explanation reads a query's plan. That is the only place where an ordinary user is shown its row policies.
 type explanation struct {
+	catalog         *catalog.Catalog
 	view            *catalog.View
 	profile         *catalog.Server
 	database, query string
@@ -148,7 +149,7 @@ var (
 )
 
 func (x explanation) read(ctx context.Context) (*described, error) {
-	found := &described{asked: time.Now()}
+	found := &described{asked: x.catalog.Now()}
 	whole := x.profile.Acceptable(unfiltered)
 	brief := whole
 	if !slices.ContainsFunc(firstRowOnly, func(s statement.Setting) bool { return !x.profile.Accepts(s.Name, s.Value) }) {

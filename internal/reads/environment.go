@@ -117,7 +117,7 @@ func (e *environment) lookUp(names []catalog.Name) error {
 	if len(names) == 0 {
 		return nil
 	}
-	asked := time.Now()
+	asked := e.catalog.Now()
 	visible, err := e.view.TablesSince(e.ctx, names, time.Time{})
 	if err != nil {
 		return err

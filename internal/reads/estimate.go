@@ -12,6 +12,7 @@ import (
 
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/rewrite"
 )
 
@@ -82,11 +83,9 @@ type estimate struct {
 	smallBelow uint64
 	// credit is the running time, in nanoseconds, that is left until renewal.
 	credit atomic.Int64
-	// renewing lets one statement renew it, while the others go on using it.
-	renewing atomic.Bool
 }
 
-func (e *estimate) due() bool { return e.credit.Load() <= 0 && !e.renewing.Load() }
+func (e *estimate) due() bool { return e.credit.Load() <= 0 }
 
 func (e *estimate) observe(elapsed time.Duration, rowsRead uint64) {
 	if rowsRead < e.smallBelow {
@@ -145,16 +144,13 @@ func (e *environment) rows(query string) uint64 {
 // estimate asks for a number, unless a statement of this shape has. Questions that differ only in literals share it, if size is the same.
 func (e *environment) estimate(sql string, size int) *estimate {
 	key := offerKey{e.shape, e.hash(sqltext.Scan(sql)) + uint64(size)}
-	known, found := e.estimates.Get(key)
-	if !found || known.due() && known.renewing.CompareAndSwap(false, true) {
-		began, retired := time.Now(), known
-		known = &estimate{measure: e.measure(sql), smallBelow: e.thresholds.MinRows}
-		known.credit.Store(int64(renewalRatio * time.Since(began)))
-		if e.ctx.Err() == nil { // a client that left says nothing of the data
-			e.estimates.Add(key, known)
-		}
-		if found {
-			retired.renewing.Store(false) // which ends the plans that rest on it
+	last, found := e.estimates.Last(key)
+	known := last.Value
+	// While one statement renews an estimate, the others go on using it.
+	if !found || known.due() && !e.estimates.Running(key) {
+		var err error
+		if known, err = e.estimates.Get(e.ctx, key, last.Began, e.estimator(sql)); err != nil {
+			known = new(estimate)
 		}
 	}
 	if !slices.Contains(e.basis.estimates, known) {
@@ -163,15 +159,24 @@ func (e *environment) estimate(sql string, size int) *estimate {
 	return known
 }
 
-func (e *environment) measure(sql string) measure {
+// estimator returns a lookup that uses nothing of the statement, which it can outlive.
+func (e *environment) estimator(sql string) memo.Lookup[*estimate] {
 	if e.estimatesEnd.IsZero() {
 		e.estimatesEnd = time.Now().Add(estimateTimeout)
 	}
-	bounded := *e
-	var cancel context.CancelFunc
-	bounded.ctx, cancel = context.WithDeadline(e.ctx, e.estimatesEnd)
-	defer cancel()
-	rows, err := bounded.ask(catalog.Query{SQL: e.withParams(sql), Database: e.database, Timeout: estimateTimeout})
+	view, deadline, smallBelow := e.view, e.estimatesEnd, e.thresholds.MinRows
+	query := catalog.Query{SQL: e.withParams(sql), Database: e.database, Timeout: estimateTimeout}
+	return func(ctx context.Context) (*estimate, error) {
+		ctx, cancel := context.WithDeadline(ctx, deadline)
+		defer cancel()
+		began := time.Now()
+		found := &estimate{measure: measureOf(view.Ask(ctx, query)), smallBelow: smallBelow}
+		found.credit.Store(int64(renewalRatio * time.Since(began)))
+		return found, nil
+	}
+}
+
+func measureOf(rows [][]string, err error) measure {
 	found := measure{ok: err == nil}
 	number := func(field string) float64 {
 		value, err := strconv.ParseFloat(field, 64)

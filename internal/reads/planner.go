@@ -12,12 +12,11 @@ import (
 	"slices"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite"
 )
@@ -30,7 +29,7 @@ type Planner struct {
 	offline    bool
 	plainest   bool
 	plans      *planCache
-	estimates  *lru.Cache[offerKey, *estimate]
+	estimates  *memo.Memo[offerKey, *estimate]
 }
 
 // shape is a statement less its literals, with who sends it and where.
@@ -52,7 +51,7 @@ type variant struct {
 func NewPlanner(c *catalog.Catalog, thresholds Thresholds) *Planner {
 	return &Planner{
 		catalog: c, thresholds: thresholds, seed: maphash.MakeSeed(),
-		plans: newPlanCache(), estimates: newCache[offerKey, *estimate](),
+		plans: newPlanCache(), estimates: memo.New[offerKey, *estimate](c.Lookups(), maxShapes),
 	}
 }
 
@@ -74,18 +73,13 @@ func NewOfflinePlanner(c *catalog.Catalog) *Planner {
 // Charge counts the kept plans against a budget. Call it before the first plan.
 func (p *Planner) Charge(budget *memory.Budget) { p.plans.hold = budget.Cache(p.plans.evict) }
 
-func newCache[K comparable, V any]() *lru.Cache[K, V] {
-	cache, _ := lru.New[K, V](maxShapes) // fails only for a size below 1
-	return cache
-}
-
 // Reset frees the plans, which a new policy has no use for.
 func (p *Planner) Reset() { p.plans.purge() }
 
 // Plan says what to send in a statement's place. An error is a
 // *statement.Refusal, the server's own, or a failure to reach it.
 func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sqltext.Text, who policy.Identity) (*Plan, error) {
-	began := time.Now()
+	began := p.catalog.Now()
 	e, err := p.open(ctx, stmt, who)
 	if err != nil {
 		return nil, err

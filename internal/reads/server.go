@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -77,7 +76,7 @@ func (e *environment) expandProfile() error {
 // shards is 0 if the server does not say, which makes the rewrite assume several.
 func (e *environment) shards(name string) int {
 	cluster, err := e.view.Privileged().Cluster(e.ctx, name)
-	e.expireBy(time.Now().Add(catalog.MaxAge))
+	e.expireBy(e.catalog.Now().Add(catalog.MaxAge))
 	if err != nil && !catalog.Forbidden(err) {
 		e.unanswered = err
 	}

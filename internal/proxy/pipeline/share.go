@@ -22,6 +22,13 @@ func (j *Job) share(ctx context.Context) (Result, error) {
 		j.cached = true
 		return Result{}, j.client.Replay(answer)
 	}
+	return j.relayRecorded(ctx, recording)
+}
+
+// relayRecorded runs the read, and ends its recording.
+func (j *Job) relayRecorded(ctx context.Context, recording *answers.Recording) (Result, error) {
+	// After a panic, this frees the readers who wait for the answer.
+	defer func() { _ = recording.Finish(answers.Failed) }()
 	result, err := j.relay(ctx, recording)
 	ending := answers.Failed
 	switch {

@@ -61,7 +61,7 @@ func (j *Job) sharedRead() answers.Read {
 	format := j.client.WireFormat()
 	earliest := []time.Time{j.read.OldestAnswer(), j.pipeline.config.Answers.Writes.Last(j.stmt.Login.User, j.read.Reach())}
 	if j.stmt.NoCache {
-		earliest = append(earliest, j.began)
+		earliest = append(earliest, j.pipeline.config.Catalog.Now())
 	}
 	read := answers.Read{Key: answers.KeyOf(j.stmt, format...), Oldest: slices.MaxFunc(earliest, time.Time.Compare), Planned: j.began}
 	if j.moving != nil {

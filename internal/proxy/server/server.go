@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/tools/doctor"
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
@@ -30,6 +32,8 @@ type Options struct {
 	OwnsProcess bool
 	Version     string
 	Log         *slog.Logger
+	// Clock ages what the proxy remembers. It is nil except in tests.
+	Clock *memo.Clock
 }
 
 // Server is one proxy.
@@ -75,7 +79,8 @@ func Listen(options Options) (*Server, error) {
 	}
 	s.current.Store(first)
 	s.cluster = pool.NewCluster(first.servers, s.log)
-	s.catalog = catalog.New(s.cluster, first.policy.Catalog)
+	clock := cmp.Or(options.Clock, new(memo.Clock))
+	s.catalog = catalog.NewWithClock(s.cluster, first.policy.Catalog, clock)
 	if options.PolicyFile == "" {
 		// With a file, doctor raises these columns.
 		s.catalog.OnTable(doctor.TombstoneLog(s.log))
@@ -84,7 +89,7 @@ func Listen(options Options) (*Server, error) {
 	s.memory = memory.New(budget)
 	s.metrics.WatchMemory(s.memory.Used, budget)
 	s.spools.Memory = s.memory.Cache(nil)
-	s.answers = answers.New(first.policy.Cache, s.memory, s.metrics)
+	s.answers = answers.New(first.policy.Cache, clock, s.memory, s.metrics)
 	s.inserts = insert.NewPlanner(s.catalog, &s.spools, s.metrics, s.log)
 	s.pipeline = pipeline.New(pipeline.Config{
 		Policy: s.policy, Cluster: s.cluster, Catalog: s.catalog, Answers: s.answers, Inserts: s.inserts,

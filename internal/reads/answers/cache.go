@@ -13,6 +13,7 @@ import (
 
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 )
 
@@ -49,6 +50,7 @@ func (a *Answer) size() int64 { return int64(cap(a.Reply)) + entryOverhead }
 type Cache struct {
 	Writes *Writes
 
+	clock   *memo.Clock
 	metrics *metrics.Metrics
 	memory  *memory.Hold
 
@@ -62,8 +64,8 @@ type Cache struct {
 }
 
 // New returns an empty cache.
-func New(limits policy.Cache, budget *memory.Budget, m *metrics.Metrics) *Cache {
-	c := &Cache{Writes: newWrites(), metrics: m, limits: limits, flights: map[Key]*Recording{}}
+func New(limits policy.Cache, clock *memo.Clock, budget *memory.Budget, m *metrics.Metrics) *Cache {
+	c := &Cache{Writes: newWrites(clock), clock: clock, metrics: m, limits: limits, flights: map[Key]*Recording{}}
 	// Bytes bound the cache, not entries; only a size under 1 is an error.
 	c.stored, _ = simplelru.NewLRU(math.MaxInt, func(_ Key, answer *Answer) { answer.releaseLocked() })
 	c.ranges, _ = simplelru.NewLRU[Key, []ranRange](maxMovingReads, nil)
@@ -78,7 +80,7 @@ type Read struct {
 	Moving *Moving
 	// Oldest is the earliest that the answer's query may have started.
 	Oldest time.Time
-	// Planned is a time before the read's SQL was decided on. SQL from before a
+	// Planned is a real time before the read's SQL was decided on. SQL from before a
 	// Reset may not be exact after it, so its reply serves only its own client.
 	Planned time.Time
 }
@@ -110,7 +112,7 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 	}
 	c.count("miss")
 	// The newest flight of a key is the one that is stored.
-	recording := &Recording{cache: c, key: read.Key, started: time.Now(), settled: make(chan struct{})}
+	recording := &Recording{cache: c, key: read.Key, started: c.clock.Now(), settled: make(chan struct{})}
 	if !read.Planned.Before(c.emptied) {
 		c.noteRangeLocked(read)
 		c.flights[read.Key] = recording

@@ -13,6 +13,7 @@ import (
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 )
 
@@ -64,7 +65,7 @@ func cached(t *testing.T, c *Cache, key Key, window time.Duration) string {
 
 func TestAgeCountsFromTheStartOfTheQuery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := New(limits, nil, metrics.New())
+		c := New(limits, new(memo.Clock), nil, metrics.New())
 		recording := lead(t, c, Key{}, io.Discard)
 		time.Sleep(20 * time.Second)
 		finish(t, recording, Complete, "a", "b")
@@ -84,7 +85,7 @@ func TestAgeCountsFromTheStartOfTheQuery(t *testing.T) {
 
 func TestAStalledClientDoesNotHoldUpThoseWhoShareItsQuery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := New(limits, nil, metrics.New())
+		c := New(limits, new(memo.Clock), nil, metrics.New())
 		stalled, client := io.Pipe()
 		recording := lead(t, c, Key{}, client)
 		shared := make(chan string)
@@ -105,7 +106,7 @@ func TestAStalledClientDoesNotHoldUpThoseWhoShareItsQuery(t *testing.T) {
 
 func TestAQueryOlderThanTheWindowIsNotShared(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := New(limits, nil, metrics.New())
+		c := New(limits, new(memo.Clock), nil, metrics.New())
 		slow := lead(t, c, Key{}, io.Discard)
 		time.Sleep(window + time.Second)
 		finish(t, lead(t, c, Key{}, io.Discard), Complete, "new")
@@ -117,7 +118,7 @@ func TestAQueryOlderThanTheWindowIsNotShared(t *testing.T) {
 }
 
 func TestAWaitingReaderCanGiveUp(t *testing.T) {
-	c := New(limits, nil, metrics.New())
+	c := New(limits, new(memo.Clock), nil, metrics.New())
 	running := lead(t, c, Key{}, io.Discard)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -139,7 +140,7 @@ func TestRepliesThatAreNotKeptStillReachTheirClientWhole(t *testing.T) {
 		"reset while it ran": {parts: []string{"a"}, ending: Complete, reset: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := New(limits, nil, metrics.New())
+			c := New(limits, new(memo.Clock), nil, metrics.New())
 			var client bytes.Buffer
 			recording := lead(t, c, Key{}, &client)
 			if test.reset {
@@ -157,7 +158,7 @@ func TestRepliesThatAreNotKeptStillReachTheirClientWhole(t *testing.T) {
 }
 
 func TestTheLeastRecentlyUsedAnswersMakeRoom(t *testing.T) {
-	c := New(limits, nil, metrics.New())
+	c := New(limits, new(memo.Clock), nil, metrics.New())
 	reply := strings.Repeat("x", 900)
 	for i := range byte(20) {
 		finish(t, lead(t, c, Key{i}, io.Discard), Complete, reply)
@@ -175,7 +176,7 @@ func TestTheLeastRecentlyUsedAnswersMakeRoom(t *testing.T) {
 
 func TestAnAnswerCountsUntilItsLastReaderIsDone(t *testing.T) {
 	budget := memory.New(func() int64 { return 1 << 20 })
-	c := New(limits, budget, metrics.New())
+	c := New(limits, new(memo.Clock), budget, metrics.New())
 	finish(t, lead(t, c, Key{}, io.Discard), Complete, strings.Repeat("x", 900))
 	answer, _, _ := c.Lookup(t.Context(), readOf(Key{}, window))
 	c.Reset(limits)
@@ -212,7 +213,7 @@ func TestEverythingThatShapesAReplyIsInItsKey(t *testing.T) {
 }
 
 func TestAReadPlannedBeforeAResetIsNotKept(t *testing.T) {
-	c := New(limits, nil, metrics.New())
+	c := New(limits, new(memo.Clock), nil, metrics.New())
 	planned := time.Now().Add(-time.Millisecond)
 	c.Reset(limits)
 	_, recording, err := c.Lookup(t.Context(), Read{Planned: planned})

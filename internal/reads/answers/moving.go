@@ -55,7 +55,7 @@ func (c *Cache) noteRangeLocked(read Read) {
 	// Nobody will ask for an earlier range's own key again, so its answer would only take room.
 	ranges = slices.DeleteFunc(ranges, func(ran ranRange) bool {
 		answer, kept := c.stored.Peek(ran.key)
-		if kept && time.Since(answer.Started) > read.Moving.Slack {
+		if kept && c.clock.Now().Sub(answer.Started) > read.Moving.Slack {
 			kept = !c.stored.Remove(ran.key)
 		}
 		return !kept && c.flights[ran.key] == nil

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/memo"
 )
 
 // Writes remembers when each user last inserted into each table, so that a writer reads its own
 // rows. Pairs share a fixed number of places: a collision costs one a hit, and never its rows.
 // It is safe for concurrent use.
 type Writes struct {
+	clock *memo.Clock
 	seed  maphash.Seed
 	start time.Time
 	ended [1 << 16]atomic.Int64 // nanoseconds since start; 0 for never
@@ -22,7 +24,9 @@ type write struct {
 	table catalog.Name // the zero value for all
 }
 
-func newWrites() *Writes { return &Writes{seed: maphash.MakeSeed(), start: time.Now()} }
+func newWrites(clock *memo.Clock) *Writes {
+	return &Writes{clock: clock, seed: maphash.MakeSeed(), start: clock.Now()}
+}
 
 func (w *Writes) place(user string, table catalog.Name) *atomic.Int64 {
 	return &w.ended[maphash.Comparable(w.seed, write{user, table})%uint64(len(w.ended))]
@@ -33,7 +37,7 @@ func (w *Writes) Note(user string, tables []catalog.Name) {
 	if len(tables) == 0 {
 		tables = make([]catalog.Name, 1)
 	}
-	now := int64(time.Since(w.start))
+	now := int64(w.clock.Now().Sub(w.start))
 	for _, table := range tables {
 		place := w.place(user, table)
 		for last := place.Load(); last < now && !place.CompareAndSwap(last, now); {

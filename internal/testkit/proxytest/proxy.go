@@ -13,6 +13,7 @@ import (
 
 	"chproxy-dedup/internal/proxy/server"
 	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/upstream/memo"
 )
 
 // Instance is what both kinds of proxy have.
@@ -104,7 +105,9 @@ func (b *logBuffer) Write(line []byte) (int, error) {
 type Proxy struct {
 	*Instance
 	// Stop drains the proxy and waits for it, as the end of the test does.
-	Stop   func()
+	Stop func()
+	// Clock ages the catalog, the replicas' state and the kept answers, so that a test need not wait.
+	Clock  *memo.Clock
 	server *server.Server
 }
 
@@ -113,7 +116,8 @@ func Start(t testing.TB, rules string, upstreams ...chtest.Endpoint) *Proxy {
 	t.Helper()
 	instance := newInstance(t, rules, upstreams)
 	log := slog.New(slog.NewTextHandler(&instance.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	running, err := server.Listen(server.Options{PolicyFile: instance.PolicyFile, Version: "test", Log: log})
+	clock := new(memo.Clock)
+	running, err := server.Listen(server.Options{PolicyFile: instance.PolicyFile, Version: "test", Log: log, Clock: clock})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,7 +132,7 @@ func Start(t testing.TB, rules string, upstreams ...chtest.Endpoint) *Proxy {
 	})
 	t.Cleanup(stop)
 	instance.AwaitLog(t, "msg=serving")
-	return &Proxy{instance, stop, running}
+	return &Proxy{instance, stop, clock, running}
 }
 
 // Reload writes the policy file and has it loaded at once.

@@ -14,18 +14,17 @@
 package catalog
 
 import (
-	"context"
 	"crypto/sha256"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
@@ -45,7 +44,9 @@ type Catalog struct {
 	connections *connections
 	account     atomic.Pointer[identity] // nil without a catalog account
 	views       *lru.Cache[loginKey, *View]
-	entries     *lru.Cache[entryKey, *entry]
+	lookups     *memo.Group
+	answers     *memo.Memo[lookupKey, any]
+	loads       *memo.Memo[lookupKey, map[Name]*Table] // remembers nothing: definitions go into tables
 	tables      *lru.Cache[tableKey, *shelved]
 	found       *lru.Cache[string, struct{}] // the names of the tables that any lookup has found
 	// profiles lets logins share their list of settings, which takes some 300 kB.
@@ -54,34 +55,39 @@ type Catalog struct {
 	onTable  atomic.Pointer[func(*Table)]
 	rights   atomic.Pointer[rightsDigest] // the last one read
 
-	now     func() time.Time
 	changes changeLog
 	// invalidated and rightsChanged retire all answers, and those about logins.
 	invalidated, rightsChanged moment
-
-	// Lookups outlive the request that began them, since others wait for them too.
-	lookupCtx context.Context
-	stop      context.CancelFunc
-	lookups   sync.WaitGroup
 }
 
 // New returns an empty catalog. The account may be the zero value.
 func New(cluster *pool.Cluster, account policy.Account) *Catalog {
-	c := &Catalog{cluster: cluster, connections: new(connections), now: time.Now}
+	return NewWithClock(cluster, account, new(memo.Clock))
+}
+
+// NewWithClock is New with the clock by which answers age.
+func NewWithClock(cluster *pool.Cluster, account policy.Account, clock *memo.Clock) *Catalog {
+	c := &Catalog{cluster: cluster, connections: new(connections), lookups: memo.NewGroup(clock)}
+	c.answers = memo.New[lookupKey, any](c.lookups, maxEntries)
+	c.loads = memo.New[lookupKey, map[Name]*Table](c.lookups, 0)
 	// lru.New fails only for a size below one.
 	c.views, _ = lru.New[loginKey, *View](maxViews)
-	c.entries, _ = lru.New[entryKey, *entry](maxEntries)
 	c.tables, _ = lru.New[tableKey, *shelved](maxEntries)
 	c.found, _ = lru.New[string, struct{}](maxEntries)
 	c.profiles, _ = lru.New[[sha256.Size]byte, map[string]Setting](maxProfiles)
-	c.lookupCtx, c.stop = context.WithCancel(context.Background())
 	c.SetAccount(account)
 	return c
 }
 
+// Now is the source of every time that is given to the catalog, or compared with one of its own.
+func (c *Catalog) Now() time.Time { return c.lookups.Now() }
+
+// Lookups is the group for other packages' memos. It is closed with the catalog.
+func (c *Catalog) Lookups() *memo.Group { return c.lookups }
+
 // Invalidate retires every answer whose lookup has begun by now.
 func (c *Catalog) Invalidate() {
-	now := c.now()
+	now := c.Now()
 	c.invalidated.advance(now)
 	c.rightsChanged.advance(now)
 }
@@ -94,8 +100,7 @@ func (c *Catalog) Knows(name string) bool { return c.found.Contains(name) }
 
 // Close ends the running lookups and closes every connection.
 func (c *Catalog) Close() {
-	c.stop()
-	c.lookups.Wait()
+	c.lookups.Close()
 	c.connections.close()
 }
 
@@ -104,7 +109,7 @@ func (c *Catalog) since(life time.Duration) time.Time {
 	if c.snapshot.Load() != nil {
 		return time.Time{}
 	}
-	return latest(c.now().Add(-life), c.invalidated.get())
+	return latest(c.Now().Add(-life), c.invalidated.get())
 }
 
 // identity is a login with what has been learnt as that login.

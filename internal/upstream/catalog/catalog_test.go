@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,13 +75,6 @@ func mustTable(t testing.TB, view *View, database, name string) *Table {
 		t.Fatal(err)
 	}
 	return table
-}
-
-// advanceable lets a test move the catalog's clock.
-func advanceable(c *Catalog) (advance func(time.Duration)) {
-	var offset atomic.Int64
-	c.now = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
-	return func(d time.Duration) { offset.Add(int64(d)) }
 }
 
 func TestTableHasKeysColumnsAndSettings(t *testing.T) {
@@ -258,7 +250,7 @@ func TestEachLoginSeesOnlyItsOwn(t *testing.T) {
 func TestChangesShowAfterMaxAgeOrInvalidateAndNewTablesAtOnce(t *testing.T) {
 	db := server.Database(t)
 	c := open(t, policy.Account{}, server.Native)
-	advance, view := advanceable(c), c.For(login("default"))
+	advance, view := c.lookups.Advance, c.For(login("default"))
 	if mustTable(t, view, db, "t") != nil {
 		t.Fatal("the table exists before it is created")
 	}
@@ -275,7 +267,7 @@ func TestChangesShowAfterMaxAgeOrInvalidateAndNewTablesAtOnce(t *testing.T) {
 		}
 	}
 	server.Must(t, "DROP TABLE "+db+".t")
-	if table, err := view.TableSince(t.Context(), Name{db, "t"}, c.now()); table != nil || err != nil || mustTable(t, view, db, "t") != nil {
+	if table, err := view.TableSince(t.Context(), Name{db, "t"}, c.Now()); table != nil || err != nil || mustTable(t, view, db, "t") != nil {
 		t.Errorf("a dropped table is still there, or: %v", err)
 	}
 }
@@ -353,14 +345,12 @@ func TestTheAccountRenewsAnAgingAnswerWithoutAWait(t *testing.T) {
 	server.Must(t, "CREATE TABLE "+db+".t (k UInt8) ENGINE = Memory")
 	shim := chtest.NewShim(t, server.Native)
 	c := open(t, policy.Account{User: "default"}, shim.Address)
-	var ticks atomic.Int64
-	start := time.Now()
-	c.now = func() time.Time { return start.Add(time.Duration(ticks.Add(1))) }
 	view := c.For(login("dashboard"))
 	first := mustTable(t, view, db, "t")
 	server.Must(t, "ALTER TABLE "+db+".t ADD COLUMN late UInt8")
+	loaded, _ := c.tables.Get(tableKey{c.Account().identity, first.ID()})
 	held, release := holdReply(shim, "late")
-	ticks.Add(int64(MaxAge - renewLead + time.Millisecond))
+	c.lookups.Advance(loaded.checked.Add(MaxAge - renewLead + time.Millisecond).Sub(c.Now()))
 	if mustTable(t, view, db, "t") != first {
 		t.Error("an answer within MaxAge was not used")
 	}

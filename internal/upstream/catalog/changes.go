@@ -54,7 +54,7 @@ func (change *Change) End(mayHaveRun bool) {
 	if !mayHaveRun {
 		return
 	}
-	change.ended = c.now()
+	change.ended = c.Now()
 	if log.ended = append(log.ended, change); len(log.ended) > maxChanges {
 		log.forgotten, log.ended = log.ended[0].ended, log.ended[1:]
 	}

@@ -127,9 +127,10 @@ type connections struct {
 func (p *connections) take(to destination) *connection {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	changed := to.who.catalog.rightsChanged.get()
+	c := to.who.catalog
+	oldest := latest(c.rightsChanged.get(), c.Now().Add(-maxConnectionAge))
 	for i, conn := range slices.Backward(p.idle) {
-		if conn.destination == to && conn.opened.After(changed) {
+		if conn.destination == to && conn.opened.After(oldest) {
 			conn.reaper.Stop()
 			p.idle = slices.Delete(p.idle, i, i+1)
 			return conn
@@ -141,7 +142,7 @@ func (p *connections) take(to destination) *connection {
 func (p *connections) put(conn *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	conn.reaper = time.AfterFunc(time.Until(conn.opened.Add(maxConnectionAge)), func() {
+	conn.reaper = time.AfterFunc(conn.opened.Add(maxConnectionAge).Sub(conn.who.catalog.Now()), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if i := slices.Index(p.idle, conn); i >= 0 {

@@ -45,7 +45,7 @@ type connection struct {
 
 // connect returns errors that tell a failover.Route how to go on.
 func (to destination) connect(ctx context.Context) (*connection, error) {
-	now := to.who.catalog.now()
+	now := to.who.catalog.Now()
 	if refused := to.who.refused.Load(); refused != nil && now.Sub(refused.at) < loginPause {
 		return nil, refused
 	}

@@ -62,7 +62,7 @@ func (v *View) readRights(ctx context.Context) (*rightsDigest, error) {
 	}
 	digest := rightsDigest(slices.Concat(rows...))
 	if last := v.catalog.rights.Swap(&digest); last == nil || !slices.Equal(*last, digest) {
-		v.catalog.rightsChanged.advance(v.catalog.now())
+		v.catalog.rightsChanged.advance(v.catalog.Now())
 	}
 	return &digest, nil
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"chproxy-dedup/internal/upstream/memo"
 )
 
 // shelf keeps one login's definitions current. They are in Catalog.tables, which bounds them all.
@@ -36,13 +38,13 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 		return nil
 	}
 	c := v.catalog
-	asked, watch := c.now(), &v.shelf.routine
+	asked, watch := c.Now(), &v.shelf.routine
 	if oldest := c.since(MaxAge); since.After(oldest) {
 		watch = &v.shelf.urgent
 	} else {
 		since = oldest
 	}
-	sweep := v.sweepQuestion(watch, granted, since)
+	sweepKey, sweep := v.sweepOf(watch, granted)
 	// pick takes what is current, and tells whether a sweep could make more so.
 	pick := func() (aged bool) {
 		for _, name := range notIn(found, names) {
@@ -60,31 +62,27 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 		return aged
 	}
 	if aged := pick(); aged {
-		v.await(ctx, sweep)
+		v.await(ctx, sweepKey, since, sweep)
 		pick()
-	} else if watch == &v.shelf.routine && v.isAccount && len(found) > 0 {
-		sweep.renewAhead(sweep.entry())
+	} else if watch == &v.shelf.routine && len(found) > 0 {
+		v.renewAhead(sweepKey, since, sweep)
 	}
 	absent := notIn(found, names)
 	if len(absent) == 0 {
 		return nil
 	}
-	loaded, err := question[map[Name]*Table]{
-		view: v, key: fmt.Sprintf("tables %q", absent), since: asked, once: true,
-		read: func(ctx context.Context) (*map[Name]*Table, error) {
-			loaded, err := v.load(ctx, granted, absent)
-			return &loaded, err
-		},
-	}.answer(ctx)
+	loaded, err := c.loads.Get(ctx, v.key(fmt.Sprintf("%q", absent)), asked, func(ctx context.Context) (map[Name]*Table, error) {
+		return v.load(ctx, granted, absent)
+	})
 	if err != nil {
 		return err
 	}
-	for name, table := range *loaded {
+	for name, table := range loaded {
 		found[name] = table
 		watch.use(name, asked)
 	}
-	if v.isAccount && len(*loaded) > 0 && v.shelf.demand.surges(asked) {
-		c.lookups.Go(func() { v.own.preload(c.lookupCtx, granted) })
+	if v.isAccount && len(loaded) > 0 && v.shelf.demand.surges(asked) {
+		c.answers.Start(v.own.key("preload"), asked, func(ctx context.Context) (any, error) { return nil, v.own.preload(ctx, granted) })
 	}
 	return nil
 }
@@ -101,7 +99,7 @@ func (v *View) shelved(name Name, granted *grants) *shelved {
 
 // load reads definitions in full, and shelves them.
 func (v *View) load(ctx context.Context, granted *grants, names []Name) (map[Name]*Table, error) {
-	began := v.catalog.now()
+	began := v.catalog.Now()
 	read, err := v.readTables(ctx, names)
 	if err != nil {
 		return nil, err
@@ -143,35 +141,35 @@ func (v *View) shelve(name Name, next *shelved) *Table {
 	return next.table
 }
 
-// sweepQuestion confirms or reloads all the tables of a watch.
-func (v *View) sweepQuestion(w *watch, granted *grants, since time.Time) question[struct{}] {
-	key := "routine sweep"
+// sweepOf returns the lookup that confirms or reloads all the tables of a watch.
+func (v *View) sweepOf(w *watch, granted *grants) (lookupKey, memo.Lookup[any]) {
+	subject := "routine sweep"
 	if w == &v.shelf.urgent {
-		key = "urgent sweep"
+		subject = "urgent sweep"
 	}
-	return question[struct{}]{view: v.own, key: key, since: since, read: func(ctx context.Context) (*struct{}, error) {
-		return &struct{}{}, v.own.sweep(ctx, granted, w.inUse(v.catalog.now()))
-	}}
+	return v.own.key(subject), func(ctx context.Context) (any, error) {
+		return nil, v.own.sweep(ctx, granted, w.inUse(v.catalog.Now()))
+	}
 }
 
 // sweepPatience is how long a caller waits for the account to confirm other callers' tables with its own.
 const sweepPatience = 2 * time.Second
 
 // await ignores a sweep's failure, which may be due to any table. The caller then asks for its own.
-func (v *View) await(ctx context.Context, sweep question[struct{}]) {
+func (v *View) await(ctx context.Context, key lookupKey, since time.Time, sweep memo.Lookup[any]) {
 	if v.isAccount {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, sweepPatience)
 		defer cancel()
 	}
-	_, _ = sweep.answer(ctx)
+	_, _ = v.catalog.answers.Get(ctx, key, since, sweep)
 }
 
 func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 	if len(names) == 0 {
 		return nil
 	}
-	began := v.catalog.now()
+	began := v.catalog.Now()
 	databases, tables := quotedParts(names)
 	filter := "database IN (" + databases + ")"
 	if len(names) <= namesPerQuery {
@@ -206,15 +204,16 @@ const maxPreloaded = maxEntries / 3
 
 // preload reads every local table, since a thousand of them cost the server as much as ten lookups
 // of one. A failure only leaves them to such lookups.
-func (v *View) preload(ctx context.Context, granted *grants) {
+func (v *View) preload(ctx context.Context, granted *grants) error {
 	listing, err := v.readLocalListing(ctx)
 	if err != nil || len(listing.Names) > maxPreloaded {
-		return
+		return err
 	}
 	for some := range slices.Chunk(listing.Names, namesPerQuery) {
-		if v.sweep(ctx, granted, some) != nil {
-			return
+		if err := v.sweep(ctx, granted, some); err != nil {
+			return err
 		}
-		v.shelf.routine.add(some, v.catalog.now())
+		v.shelf.routine.add(some, v.catalog.Now())
 	}
+	return nil
 }

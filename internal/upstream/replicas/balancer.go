@@ -34,7 +34,7 @@ func (r *Router) oneServer(ctx context.Context, upstream *pool.Upstream, stmt *s
 	login, protocol := stmt.Login, stmt.Protocol
 	crowded, err := asAnyLogin(r.catalog.For(login), func(view *catalog.View) (bool, error) {
 		key := question{upstream, view, string(protocol)}
-		return r.crowds.get(ctx, key, need{arrived, sampleMaxAge}, func(ctx context.Context) (bool, error) {
+		return r.crowds.get(ctx, key, arrived, sampleMaxAge, func(ctx context.Context) (bool, error) {
 			return meetsSeveral(ctx, view, upstream, login, protocol)
 		})
 	})

@@ -46,7 +46,7 @@ type effort struct {
 func (r *Router) newCatchUp(ctx context.Context, request Request) *catchUp {
 	return &catchUp{
 		Router: r, ctx: ctx, stmt: request.Statement, tables: request.Latest, caller: r.catalog.For(request.Statement.Login),
-		arrived: time.Now(), efforts: map[*pool.Upstream]*effort{}, ended: make(chan *effort, len(request.Upstreams)),
+		arrived: r.catalog.Now(), efforts: map[*pool.Upstream]*effort{}, ended: make(chan *effort, len(request.Upstreams)),
 	}
 }
 
@@ -154,7 +154,7 @@ func (c *catchUp) check(ctx context.Context, upstream *pool.Upstream, table Tabl
 func (c *catchUp) sync(ctx context.Context, upstream *pool.Upstream, table catalog.Name) error {
 	_, err := asAnyLogin(c.caller, func(view *catalog.View) (struct{}, error) {
 		key := question{upstream, view, table.SQL()}
-		return c.syncs.get(ctx, key, need{arrived: c.arrived}, func(ctx context.Context) (struct{}, error) {
+		return c.syncs.get(ctx, key, c.arrived, 0, func(ctx context.Context) (struct{}, error) {
 			err := syncReplica(ctx, view, upstream, table, patience)
 			c.metrics.Checks.WithLabelValues(upstream.Name(), resultOf(err)).Inc()
 			return struct{}{}, err

@@ -2,7 +2,6 @@ package replicas
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/pool"
 )
 
@@ -29,12 +29,7 @@ type server struct {
 	state        atomic.Pointer[state]
 	distrustedAt atomic.Pointer[time.Time]
 	crowded      atomic.Bool // its address has led to more than one server
-
-	mu      sync.Mutex // guards the fields below
-	due     time.Time
-	polling chan struct{} // nil unless a poll is under way, which closes it
-	// sought are the tables for which the last poll was brought forward, and that it did not find.
-	sought map[catalog.Name]bool
+	clock        *memo.Clock
 }
 
 var unknown = &state{}
@@ -43,7 +38,7 @@ func (r *Router) server(upstream *pool.Upstream) *server {
 	if s, ok := r.servers.Peek(upstream); ok {
 		return s
 	}
-	s := &server{sought: map[catalog.Name]bool{}}
+	s := &server{clock: r.catalog.Lookups().Clock}
 	s.state.Store(unknown)
 	if first, ok, _ := r.servers.PeekOrAdd(upstream, s); ok {
 		return first
@@ -55,29 +50,27 @@ func (r *Router) server(upstream *pool.Upstream) *server {
 func (s *server) last() *state { return s.state.Load() }
 
 func (s *server) current() *state {
-	if last := s.last(); time.Since(last.asked) < maxStateAge {
+	if last := s.last(); s.clock.Now().Sub(last.asked) < maxStateAge {
 		return last
 	}
 	return unknown
 }
 
-func (s *server) distrust() { s.distrustedAt.Store(new(time.Now())) }
+func (s *server) distrust() { s.distrustedAt.Store(new(s.clock.Now())) }
 
 func (s *server) distrusted() bool {
 	at := s.distrustedAt.Load()
-	return at != nil && time.Since(*at) < patience
+	return at != nil && s.clock.Now().Sub(*at) < patience
 }
 
 // Watch follows the replicas' state as the catalog account, until ctx ends.
 // Without an account, statements ask for it in their own names as they pass.
 func (r *Router) Watch(ctx context.Context) {
-	var polls sync.WaitGroup
-	defer polls.Wait()
 	for ticks := time.Tick(pollInterval / 4); ; {
 		account := r.catalog.Account()
 		for _, upstream := range r.cluster.Upstreams() {
-			if account != nil && !upstream.Resting() && upstream.Up() && r.server(upstream).claim(true, nil) {
-				polls.Go(func() { r.poll(ctx, upstream, account) })
+			if account != nil && !upstream.Resting() && upstream.Up() && r.pollIsDue(upstream) {
+				r.polls.Start(upstream, r.catalog.Now(), r.poll(upstream, account))
 			}
 		}
 		select {
@@ -88,90 +81,78 @@ func (r *Router) Watch(ctx context.Context) {
 	}
 }
 
-// refresh polls, and waits, where that is due and no account does it, or where an insert's tables are new.
+// refresh waits for a poll where one is due and no account makes it, or where an insert's tables are new.
 func (r *Router) refresh(ctx context.Context, login statement.Login, stores []*catalog.Table) {
-	unwatched := r.catalog.Account() == nil
-	var polls sync.WaitGroup
-	defer polls.Wait()
+	var waits sync.WaitGroup
+	defer waits.Wait()
 	for _, upstream := range r.cluster.Upstreams() {
-		if !upstream.Up() {
+		notBefore := r.missedAt(upstream, stores)
+		if notBefore.IsZero() && r.catalog.Account() == nil && r.pollIsDue(upstream) {
+			notBefore = r.catalog.Now().Add(-pollInterval)
+		}
+		if upstream.Up() && !notBefore.IsZero() {
+			// Without the poll, the statement is routed by what was known before.
+			waits.Go(func() {
+				_, _ = r.polls.Get(ctx, upstream, notBefore, r.poll(upstream, r.catalog.For(login).Privileged()))
+			})
+		}
+	}
+}
+
+func (r *Router) pollIsDue(upstream *pool.Upstream) bool {
+	last, _ := r.polls.Last(upstream)
+	return r.catalog.Now().After(last.Value) && !r.polls.Running(upstream)
+}
+
+// missedTable is a replicated table that an insert needed, and that a server had not listed.
+type missedTable struct {
+	upstream *pool.Upstream
+	name     catalog.Name
+}
+
+// missedAt returns when a poll must have begun to list all the replicated tables, or the zero time if the last
+// one did. A table that the server does not have brings a poll forward only once in each quietInterval.
+func (r *Router) missedAt(upstream *pool.Upstream, tables []*catalog.Table) (latest time.Time) {
+	listed, now := r.server(upstream).last().tables, r.catalog.Now()
+	for _, table := range tables {
+		if _, known := listed[table.ID()]; known || !table.Replicated {
 			continue
 		}
-		server := r.server(upstream)
-		missing := server.last().missing(stores)
-		if len(missing) > 0 {
-			server.awaitPoll()
-			missing = server.last().missing(stores)
+		key := missedTable{upstream, table.ID()}
+		at, _ := r.missed.Get(key)
+		if now.Sub(at) > quietInterval {
+			at = now
+			r.missed.Add(key, at)
 		}
-		if server.claim(unwatched, missing) {
-			polls.Go(func() { r.poll(ctx, upstream, r.catalog.For(login).Privileged()) })
-		} else if len(missing) > 0 {
-			server.awaitPoll()
+		if at.After(latest) {
+			latest = at
 		}
 	}
-}
-
-func (s *state) missing(tables []*catalog.Table) (names []catalog.Name) {
-	for _, table := range tables {
-		if _, known := s.tables[table.ID()]; table.Replicated && !known {
-			names = append(names, table.ID())
-		}
-	}
-	return names
-}
-
-// claim reports that the caller is to poll now: as a matter of routine if that
-// is due, or for a table that has not been sought in vain.
-func (s *server) claim(routine bool, missing []catalog.Name) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	urgent := slices.ContainsFunc(missing, func(name catalog.Name) bool { return !s.sought[name] })
-	due := time.Now().After(s.due)
-	if s.polling != nil || !urgent && (!routine || !due) {
-		return false
-	}
-	if due {
-		clear(s.sought)
-	}
-	for _, name := range missing {
-		s.sought[name] = true
-	}
-	s.polling = make(chan struct{})
-	return true
-}
-
-func (s *server) awaitPoll() {
-	s.mu.Lock()
-	polling := s.polling
-	s.mu.Unlock()
-	if polling != nil {
-		<-polling
-	}
+	return latest
 }
 
 // None of these columns makes the server ask Keeper.
 const stateQuery = `SELECT [database, table, concat(zookeeper_name, ':', zookeeper_path),
   toString(is_readonly OR is_session_expired), toString(absolute_delay)] AS fields FROM system.replicas`
 
-// poll follows a claim.
-func (r *Router) poll(ctx context.Context, upstream *pool.Upstream, view *catalog.View) {
-	ctx, cancel := context.WithTimeout(ctx, pollPatience)
-	defer cancel()
-	server, asked := r.server(upstream), time.Now()
-	rows, err := view.Rows(ctx, upstream, stateQuery)
-	if err == nil {
-		server.state.Store(server.last().with(replicasIn(rows, view, asked), view, asked))
-	} else {
-		r.log.Debug("could not read system.replicas", "upstream", upstream.Name(), "cause", err)
+// poll returns the lookup that stores a server's state.
+func (r *Router) poll(upstream *pool.Upstream, view *catalog.View) memo.Lookup[time.Time] {
+	return func(ctx context.Context) (due time.Time, _ error) {
+		ctx, cancel := context.WithTimeout(ctx, pollPatience)
+		defer cancel()
+		server, asked := r.server(upstream), r.catalog.Now()
+		rows, err := view.Rows(ctx, upstream, stateQuery)
+		if err == nil {
+			server.state.Store(server.last().with(replicasIn(rows, view, asked), view, asked))
+		} else {
+			r.log.Debug("could not read system.replicas", "upstream", upstream.Name(), "cause", err)
+		}
+		interval := quietInterval
+		if tables := len(server.last().tables); tables > 0 && err == nil {
+			interval = pollInterval + time.Duration(tables)*intervalPerTable
+		}
+		return r.catalog.Now().Add(interval), nil
 	}
-	interval := quietInterval
-	if tables := len(server.last().tables); tables > 0 && err == nil {
-		interval = pollInterval + time.Duration(tables)*intervalPerTable
-	}
-	server.mu.Lock()
-	defer server.mu.Unlock()
-	close(server.polling)
-	server.due, server.polling = time.Now().Add(interval), nil
 }
 
 func replicasIn(rows [][]string, witness *catalog.View, seen time.Time) map[catalog.Name]replica {

@@ -55,7 +55,7 @@ func (t *trip) storesUnreplicated() bool {
 
 func (t *trip) noteWrite(upstream *pool.Upstream) {
 	if len(t.cluster.Upstreams()) > 1 && t.writesReplicas() {
-		t.writes.Add(t.client, write{upstream, time.Now()})
+		t.writes.Add(t.client, write{upstream, t.catalog.Now()})
 	}
 }
 
@@ -94,7 +94,7 @@ func (t *trip) byFitness(upstreams []*pool.Upstream) []*pool.Upstream {
 		state := server.current()
 		trouble := state.troubleFor(t.Text, t.Stores)
 		elsewhere := wrote && u != own.upstream
-		recent := wrote && time.Since(own.at) < stayFor
+		recent := wrote && t.catalog.Now().Sub(own.at) < stayFor
 		mayLackOwn := elsewhere && (recent || state.known()) && !state.completeUntil().After(own.at)
 		return []int{
 			flag(!u.Up()),
@@ -122,7 +122,7 @@ func (t *trip) notePlace(upstream *pool.Upstream, err error) {
 	}
 	place := placement{upstream: upstream}
 	if _, lost := errors.AsType[*failover.Lost](err); lost && !t.Bound && t.storesUnreplicated() {
-		place.doubtedAt = time.Now()
+		place.doubtedAt = t.catalog.Now()
 	}
 	t.placements.Add(maphash.String(keySeed, t.Key), place)
 }
@@ -134,7 +134,7 @@ func (t *trip) wherePlaced() []*pool.Upstream {
 	switch {
 	case !ok || !slices.Contains(t.Upstreams, place.upstream):
 		return t.Upstreams
-	case time.Since(place.doubtedAt) < doubtFor:
+	case t.catalog.Now().Sub(place.doubtedAt) < doubtFor:
 		return []*pool.Upstream{place.upstream}
 	case place.upstream.Up():
 		return toFront(t.Upstreams, place.upstream)

@@ -20,6 +20,7 @@ import (
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/failover"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/pool"
 )
 
@@ -38,9 +39,11 @@ type Router struct {
 	placements *lru.Cache[uint64, placement]
 	reported   *lru.Cache[string, struct{}] // tables whose gap is in the log
 
-	syncs   *questions[struct{}]
-	layouts *questions[[]member]
-	crowds  *questions[bool]
+	syncs   lookups[struct{}]
+	layouts lookups[[]member]
+	crowds  lookups[bool]
+	polls   *memo.Memo[*pool.Upstream, time.Time] // each gives the time when the next is due
+	missed  *lru.Cache[missedTable, time.Time]
 }
 
 // New returns a router, and adds its metrics. It starts nothing: see [Router.Watch].
@@ -49,7 +52,8 @@ func New(cluster *pool.Cluster, c *catalog.Catalog, m *metrics.Metrics, log *slo
 		cluster: cluster, catalog: c, log: log,
 		servers: newCache[*pool.Upstream, *server](), writes: newCache[client, write](),
 		placements: newCache[uint64, placement](), reported: newCache[string, struct{}](),
-		syncs: newQuestions[struct{}](), layouts: newQuestions[[]member](), crowds: newQuestions[bool](),
+		syncs: newLookups[struct{}](c), layouts: newLookups[[]member](c), crowds: newLookups[bool](c),
+		polls: memo.New[*pool.Upstream, time.Time](c.Lookups(), maxRemembered), missed: newCache[missedTable, time.Time](),
 	}
 	r.metrics = m.WatchReplicas(r.gauges)
 	return r
@@ -124,7 +128,7 @@ func (t *trip) order(ctx context.Context) []*pool.Upstream {
 
 func (t *trip) before(ctx context.Context, upstream *pool.Upstream) error {
 	if t.Replay && t.storesUnreplicated() {
-		switch err := t.oneServer(ctx, upstream, t.Statement, time.Now()); {
+		switch err := t.oneServer(ctx, upstream, t.Statement, t.catalog.Now()); {
 		case errors.Is(err, errCrowded):
 			return statement.ReplicaUnchecked.Because("%s", errCrowded.cause)
 		case err != nil:

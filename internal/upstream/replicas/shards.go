@@ -66,7 +66,7 @@ func (c *catchUp) layout(ctx context.Context, upstream *pool.Upstream, cluster s
 	sql := layoutQuery + catalog.ClusterSQL(cluster)
 	members, err := asAnyLogin(c.caller, func(view *catalog.View) ([]member, error) {
 		key := question{upstream, view, cluster}
-		return c.layouts.get(ctx, key, need{c.arrived, catalog.MaxAge}, func(ctx context.Context) (members []member, _ error) {
+		return c.layouts.get(ctx, key, c.arrived, catalog.MaxAge, func(ctx context.Context) (members []member, _ error) {
 			rows, err := view.Rows(ctx, upstream, sql)
 			for _, row := range rows {
 				members = append(members, member{row[0], row[1], row[2] == "1"})

@@ -1,0 +1,16 @@
+package memo
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Clock measures the age of all that the proxy remembers of a server. The zero
+// value shows the real time. Timeouts and latencies do not use it.
+type Clock struct{ ahead atomic.Int64 }
+
+// Now returns a time that must be compared only with others from this clock.
+func (c *Clock) Now() time.Time { return time.Now().Add(time.Duration(c.ahead.Load())) }
+
+// Advance lets a test age what is remembered, instead of waiting.
+func (c *Clock) Advance(d time.Duration) { c.ahead.Add(int64(d)) }
