@@ -77,8 +77,17 @@ type Identity struct {
 	policy  *Policy
 	name    string
 	matched string // for each entry, '1' if it matches, else '0'
+	// example takes the place of matched where only a few entries will be asked about.
+	example *Caller
 	hint    Freshness
 	hinted  bool
+}
+
+func (i Identity) matches(entry int) bool {
+	if i.example != nil {
+		return i.policy.entries[entry].matches(i.example)
+	}
+	return i.matched[entry] == '1'
 }
 
 // Identify finds the entries that match the caller.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,8 +35,12 @@ func (d *decoder) policy(root *yaml.Node, p *Policy) {
 		}
 	}
 	d.read("the policy", values, readers)
+	positions := make(map[string]int, len(p.entries))
+	for i, e := range p.entries {
+		positions[e.name] = i
+	}
 	for _, item := range tables {
-		p.rules = append(p.rules, d.rule(item, p.entries)...)
+		p.rules = append(p.rules, d.rule(item, positions)...)
 	}
 }
 
@@ -80,7 +85,8 @@ func (d *decoder) entry(f field) entry {
 }
 
 // rule reads one item of tables, and returns a Rule for each of its patterns.
-func (d *decoder) rule(f field, entries []entry) []Rule {
+// entries has the position of each caller by its name.
+func (d *decoder) rule(f field, entries map[string]int) []Rule {
 	var (
 		rules       []Rule
 		callers     []grant
@@ -157,38 +163,34 @@ func (d *decoder) key(f field) []string {
 	return columns
 }
 
-func (d *decoder) grants(f field, entries []entry) []grant {
+func (d *decoder) grants(f field, entries map[string]int) []grant {
 	if f.node.Kind != yaml.MappingNode {
 		d.fail(f.line, "callers in a rule gives each name a freshness, as in {checkout: exact}")
 		return nil
 	}
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.name
-	}
 	var grants []grant
 	for _, value := range d.pairs(f, 0) {
-		if i := slices.Index(names, value.name); i >= 0 {
+		if i, known := entries[value.name]; known {
 			grants = append(grants, grant{i, scalar(d, value, ParseFreshness)})
 		} else if value.name == other {
 			d.fail(value.line, "%q is not an entry; the rule's freshness applies to the callers that it does not name", other)
-		} else {
+		} else if len(d.problems) < maxProblems { // a suggestion looks at every name
 			d.fail(value.line, "unknown caller %q%s", value.name,
-				cmp.Or(suggest(value.name, names), "; define it under the top-level callers"))
+				cmp.Or(suggest(value.name, slices.Sorted(maps.Keys(entries))), "; define it under the top-level callers"))
 		}
 	}
 	// In the order of the entries, so that the first of equally strict names decides.
-	slices.SortFunc(grants, func(a, b grant) int { return cmp.Compare(a.entry, b.entry) })
+	slices.SortFunc(grants, byEntry)
 	return grants
 }
 
 // checkVersionLogs refuses a version without a key, since the table would be
 // read as append-only. The key may come from another rule for the same tables.
-func (d *decoder) checkVersionLogs(rules []Rule) {
-	for i := range rules {
-		rule := &rules[i]
-		givesKey := func(other Rule) bool { return other.key != nil && other.overlaps(rule) }
-		if rule.version != nil && !slices.ContainsFunc(rules, givesKey) {
+func (d *decoder) checkVersionLogs(index *ruleIndex) {
+	givesKey := func(rule *Rule) bool { return rule.key != nil }
+	for i := range index.rules {
+		rule := &index.rules[i]
+		if rule.version != nil && rule.key == nil && !slices.ContainsFunc(index.overlapping(rule), givesKey) {
 			d.fail(rule.Line, "%s has a version but no key; add the columns that identify a row, as in `key: [id]`", rule)
 		}
 	}

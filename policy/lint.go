@@ -14,25 +14,23 @@ func (p *Policy) lint(file string) []string {
 		warnings = append(warnings, file+":1: there are no rules under tables, so every read is eventual")
 	}
 	for i := range p.rules {
-		for _, cause := range p.lintRule(i) {
+		for _, cause := range p.lintRule(&p.rules[i]) {
 			warnings = append(warnings, fmt.Sprintf("%s:%d: %s", file, p.rules[i].Line, cause))
 		}
 	}
 	return warnings
 }
 
-func (p *Policy) lintRule(index int) []string {
-	rule := &p.rules[index]
+func (p *Policy) lintRule(rule *Rule) []string {
 	var causes []string
 	keys := rule.keys()
 	if len(keys) == 0 {
 		return []string{fmt.Sprintf("the rule for %s sets nothing; add `freshness: exact` if its reads should be exact", rule)}
 	}
-	for i := range p.rules[:index] {
-		earlier := &p.rules[i]
-		if !earlier.covers(rule) {
-			continue
-		}
+	// The rules that match the pattern's own text are those that cover it.
+	covering := p.index.matching(rule.database.String(), rule.table.String())
+	covering = covering[:slices.Index(covering, rule)]
+	for _, earlier := range covering {
 		var hidden []string
 		taken := earlier.decidedKeys()
 		keys = slices.DeleteFunc(keys, func(key string) bool {
@@ -48,8 +46,9 @@ func (p *Policy) lintRule(index int) []string {
 		}
 	}
 	if slices.Contains(keys, "callers") {
+		overlapping := p.index.overlapping(rule)
 		for _, g := range rule.callers {
-			if cause := p.lintGrant(index, g); cause != "" {
+			if cause := p.lintGrant(rule, g, covering, overlapping); cause != "" {
 				causes = append(causes, cause)
 			}
 		}
@@ -57,27 +56,26 @@ func (p *Policy) lintRule(index int) []string {
 	return causes
 }
 
-func (p *Policy) lintGrant(index int, g grant) string {
-	rule, e := &p.rules[index], &p.entries[g.entry]
-	for _, earlier := range p.rules[:index] {
-		if earlier.covers(rule) && slices.ContainsFunc(earlier.callers, func(named grant) bool { return named.entry == g.entry }) {
+func (p *Policy) lintGrant(rule *Rule, g grant, covering, overlapping []*Rule) string {
+	e := &p.entries[g.entry]
+	for _, earlier := range covering {
+		if _, named := slices.BinarySearchFunc(earlier.callers, g, byEntry); named {
 			return fmt.Sprintf("%q for %s can never apply: the rule for %s on line %d names that caller first", e.name, rule, earlier, earlier.Line)
 		}
 	}
-	if !e.isClaim() || p.mayTrustClaims(rule) {
+	if !e.isClaim() || g.freshness == Exact || mayTrustClaims(rule, overlapping) {
 		return ""
 	}
-	loosest := p.loosestByFacts(rule, e)
-	if g.freshness < loosest || g.freshness == Exact {
+	if g.freshness < p.loosestByFacts(rule, e, overlapping) {
 		return ""
 	}
 	return fmt.Sprintf("`%s: %s` for %s can never apply: client and tags are the caller's own claims, which only tighten. "+
 		"Identify it by user or network alone, or add `trust_claims: true`", e.name, g.freshness, rule)
 }
 
-func (p *Policy) mayTrustClaims(rule *Rule) bool {
-	for i := range p.rules {
-		if r := &p.rules[i]; r.trustClaims != nil && r.overlaps(rule) && (*r.trustClaims || r.covers(rule)) {
+func mayTrustClaims(rule *Rule, overlapping []*Rule) bool {
+	for _, r := range overlapping {
+		if r.trustClaims != nil && (*r.trustClaims || r.covers(rule)) {
 			return *r.trustClaims
 		}
 	}
@@ -85,13 +83,9 @@ func (p *Policy) mayTrustClaims(rule *Rule) bool {
 }
 
 // loosestByFacts bounds what facts alone can give a caller of the claim on the rule's tables.
-func (p *Policy) loosestByFacts(rule *Rule, claim *entry) Freshness {
+func (p *Policy) loosestByFacts(rule *Rule, claim *entry, overlapping []*Rule) Freshness {
 	loosest := Exact
-	for i := range p.rules {
-		r := &p.rules[i]
-		if !r.overlaps(rule) {
-			continue
-		}
+	for _, r := range overlapping {
 		possible, certain := Exact, Eventual
 		decides := false
 		for _, g := range r.callers {

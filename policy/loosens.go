@@ -7,26 +7,24 @@ import (
 	"strconv"
 )
 
-// Loosens describes the guarantees of old that p weakens. It compares the two
-// on an example of every table pattern and caller entry in either.
+// Loosens describes the guarantees of old that p weakens. It compares the two on an
+// example of every table pattern in either, and of every caller that its rules name.
 func (p *Policy) Loosens(old *Policy) []string {
 	changes := loosenedConfig(&old.Config, &p.Config)
-	type pair struct {
-		name        string
-		before, now Identity
-	}
-	callers := []pair{{other, old.Identify(Caller{}), p.Identify(Caller{})}}
-	for _, e := range slices.Concat(old.entries, p.entries) {
-		for _, caller := range e.examples() {
-			callers = append(callers, pair{e.name, old.Identify(caller), p.Identify(caller)})
-		}
-	}
 	for _, t := range exampleTables(slices.Concat(old.rules, p.rules)) {
-		causes := loosenedOptions(old.optionsFor(t.database, t.table), p.optionsFor(t.database, t.table))
-		for _, c := range callers {
-			before, now := c.before.Read(t.database, t.table).Freshness, c.now.Read(t.database, t.table).Freshness
-			if cause := fmt.Sprintf("caller %s goes from %s to %s", c.name, before, now); now > before && !slices.Contains(causes, cause) {
-				causes = append(causes, cause)
+		was, is := old.index.matching(t.database, t.table), p.index.matching(t.database, t.table)
+		causes := loosenedOptions(optionsOf(was), optionsOf(is))
+		for _, e := range slices.Concat([]*entry{{name: other}}, old.namedBy(was), p.namedBy(is)) {
+			for _, caller := range e.examples() {
+				caller.Client = clientWords(caller.Client)
+				before := Identity{policy: old, example: &caller}.readUnder(was).Freshness
+				now := Identity{policy: p, example: &caller}.readUnder(is).Freshness
+				if now <= before {
+					continue
+				}
+				if cause := fmt.Sprintf("caller %s goes from %s to %s", e.name, before, now); !slices.Contains(causes, cause) {
+					causes = append(causes, cause)
+				}
 			}
 		}
 		for _, cause := range causes {
@@ -36,19 +34,30 @@ func (p *Policy) Loosens(old *Policy) []string {
 	return changes
 }
 
+func (p *Policy) namedBy(rules []*Rule) []*entry {
+	var named []*entry
+	for _, rule := range rules {
+		for _, g := range rule.callers {
+			named = append(named, &p.entries[g.entry])
+		}
+	}
+	return named
+}
+
 type tableName struct{ database, table string }
 
 // exampleTables returns each pattern as a name, and the crossings such as
 // shop.orders, where shop.* meets *.orders.
 func exampleTables(rules []Rule) []tableName {
 	var names []tableName
+	index := newRuleIndex(rules)
 	for _, rule := range rules {
 		names = append(names, tableName{rule.database.String(), rule.table.String()})
 		if rule.database.literal() {
 			continue
 		}
-		for _, crossing := range rules {
-			if !crossing.table.literal() && crossing.overlaps(&rule) {
+		for _, crossing := range index.overlapping(&rule) {
+			if !crossing.table.literal() {
 				names = append(names, tableName{crossing.database.String(), rule.table.String()})
 			}
 		}

@@ -103,7 +103,7 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := mustParse(t, variant)
-			if got.serial = want.serial; !reflect.DeepEqual(got, want) {
+			if got.serial, got.index = want.serial, want.index; !reflect.DeepEqual(got, want) {
 				t.Errorf("got  %+v\nwant %+v", got, want)
 			}
 		})

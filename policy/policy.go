@@ -20,6 +20,7 @@ type Policy struct {
 	Config
 	entries  []entry
 	rules    []Rule
+	index    *ruleIndex // of rules
 	warnings []string
 	serial   string // tells this value from every other in the process
 }
@@ -49,7 +50,8 @@ func Parse(name string, data []byte) (*Policy, error) {
 		d.policy(root, p)
 	}
 	if len(d.problems) == 0 {
-		d.checkVersionLogs(p.rules)
+		p.index = newRuleIndex(p.rules)
+		d.checkVersionLogs(p.index)
 	}
 	if err := d.err(); err != nil {
 		return nil, err
@@ -72,6 +74,7 @@ func Default(native, httpURL string) (*Policy, error) {
 	p := newPolicy()
 	p.Upstreams = []Upstream{{Native: native, HTTP: httpURL}}
 	p.rules = []Rule{{database: newGlob("*"), table: newGlob("*"), options: options{freshness: new(Exact)}}}
+	p.index = newRuleIndex(p.rules)
 	return p, nil
 }
 

@@ -29,9 +29,7 @@ type Read struct {
 	Tombstones           []TombstoneChoice
 	// PassUnsupported lets a read that cannot be made exact run as it is.
 	PassUnsupported bool
-	// Quorum is set when the policy gives the table's inserts one.
-	Quorum      bool
-	Consistency Consistency
+	Consistency     Consistency
 	// ConsistencyImplied is set when only the quorum asks for Latest. A read is
 	// then served even if no login may check the replica.
 	ConsistencyImplied bool
@@ -63,12 +61,16 @@ type verdict struct {
 // Read resolves the caller's freshness twice, from its facts alone and with
 // its claims. The stricter wins, unless the table's rules trust claims.
 func (i Identity) Read(database, table string) Read {
-	options := i.policy.optionsFor(database, table)
+	return i.readUnder(i.policy.index.matching(database, table))
+}
+
+func (i Identity) readUnder(rules []*Rule) Read {
+	options := optionsOf(rules)
 	trusted := valueOf(options.trustClaims)
-	decided := i.resolve(database, table, true)
+	decided := i.resolve(rules, true)
 	named := decided.named()
 	if !trusted {
-		facts := i.resolve(database, table, false)
+		facts := i.resolve(rules, false)
 		// A claim must not cost a view the rule that names it.
 		named = named && !decided.freshness.Eventual() || facts.named() && !facts.freshness.Eventual()
 		if facts.freshness <= decided.freshness {
@@ -88,9 +90,8 @@ func (i Identity) Read(database, table string) Read {
 		Version:             valueOf(options.version),
 		Deleted:             valueOf(options.tombstone).Column,
 		DeletedWhen:         valueOf(options.tombstone).Condition,
-		Tombstones:          i.policy.tombstonesFor(database, table),
+		Tombstones:          tombstonesOf(rules),
 		PassUnsupported:     valueOf(options.passUnsupported),
-		Quorum:              valueOf(options.quorum) != "",
 		Consistency:         options.readConsistency(),
 		ConsistencyImplied:  options.readConsistency() != valueOf(options.consistency),
 		KeysStayInPartition: valueOf(options.keysStayInPartition),
@@ -105,12 +106,10 @@ func (i Identity) Read(database, table string) Read {
 func (v verdict) named() bool { return v.rule != nil && v.rule.named() }
 
 // resolve finds the first matching rule that names the caller or sets a freshness.
-func (i Identity) resolve(database, table string, claims bool) verdict {
-	for r := range i.policy.rules {
-		if rule := &i.policy.rules[r]; rule.Matches(database, table) {
-			if decided, ok := i.under(rule, claims); ok {
-				return decided
-			}
+func (i Identity) resolve(rules []*Rule, claims bool) verdict {
+	for _, rule := range rules {
+		if decided, ok := i.under(rule, claims); ok {
+			return decided
 		}
 	}
 	return verdict{freshness: Eventual}
@@ -120,7 +119,7 @@ func (i Identity) resolve(database, table string, claims bool) verdict {
 func (i Identity) under(rule *Rule, claims bool) (decided verdict, ok bool) {
 	for _, grant := range rule.callers {
 		entry := &i.policy.entries[grant.entry]
-		if i.matched[grant.entry] == '1' && (claims || !entry.isClaim()) && (!ok || grant.freshness < decided.freshness) {
+		if i.matches(grant.entry) && (claims || !entry.isClaim()) && (!ok || grant.freshness < decided.freshness) {
 			decided, ok = verdict{freshness: grant.freshness, rule: rule, entry: entry.name}, true
 		}
 	}
@@ -152,15 +151,16 @@ func (i Identity) neverStrict(claims bool) bool {
 
 // Insert returns what applies to inserts into the table, whoever sends them.
 func (p *Policy) Insert(database, table string) Insert {
-	options := p.optionsFor(database, table)
+	rules := p.index.matching(database, table)
+	options := optionsOf(rules)
 	insert := Insert{
 		Token:         cmp.Or(valueOf(options.token), TokenAuto),
 		Salt:          valueOf(options.salt),
 		Quorum:        valueOf(options.quorum),
 		QuorumTimeout: valueOf(options.quorumTimeout),
 	}
-	for i := range p.rules {
-		if rule := &p.rules[i]; rule.token != nil && rule.Matches(database, table) {
+	for _, rule := range rules {
+		if rule.token != nil {
 			insert.Line = rule.Line
 			break
 		}

@@ -98,7 +98,7 @@ func TestEachKeyComesFromTheFirstRuleThatSetsIt(t *testing.T) {
 	if got, want := p.Insert("e", "t"), (Insert{TokenOff, "s", "auto", 2 * time.Second, 4}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if read := p.Identify(Caller{}).Read("e", "t"); !read.Quorum || !read.PassUnsupported {
+	if read := p.Identify(Caller{}).Read("e", "t"); read.Consistency != Latest || !read.PassUnsupported {
 		t.Errorf("got %+v, want a quorum and unsupported: pass", read)
 	}
 }

@@ -68,6 +68,8 @@ type grant struct {
 	freshness Freshness
 }
 
+func byEntry(a, b grant) int { return cmp.Compare(a.entry, b.entry) }
+
 // options are a rule's keys; nil where it sets none.
 type options struct {
 	freshness                       *Freshness
@@ -128,13 +130,11 @@ func (o *options) readConsistency() Consistency {
 	return valueOf(o.consistency)
 }
 
-// optionsFor gives each key but freshness its value from the first matching rule that sets it.
-func (p *Policy) optionsFor(database, table string) options {
+// optionsOf gives each key but freshness its value from the first of a table's rules that sets it.
+func optionsOf(rules []*Rule) options {
 	var merged options
-	for i := range p.rules {
-		if rule := &p.rules[i]; rule.Matches(database, table) {
-			merged.fill(&rule.options)
-		}
+	for _, rule := range rules {
+		merged.fill(&rule.options)
 	}
 	return merged
 }

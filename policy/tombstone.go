@@ -46,12 +46,12 @@ func (r *Rule) Tombstone() (choice TombstoneChoice, ok bool) {
 	return TombstoneChoice{Tombstone: *r.tombstone, Optional: optional}, true
 }
 
-// tombstonesFor lists the choices that a table can reach, or none if the first rule decides.
-func (p *Policy) tombstonesFor(database, table string) []TombstoneChoice {
+// tombstonesOf lists the choices among the rules of a table, or none if the first rule decides.
+func tombstonesOf(rules []*Rule) []TombstoneChoice {
 	var choices []TombstoneChoice
-	for i := range p.rules {
-		choice, ok := p.rules[i].Tombstone()
-		if !ok || !p.rules[i].Matches(database, table) {
+	for _, rule := range rules {
+		choice, ok := rule.Tombstone()
+		if !ok {
 			continue
 		}
 		if choice.Optional || choices != nil {

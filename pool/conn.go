@@ -108,10 +108,6 @@ func (c *Conn) Introduce(quotaKey string) error {
 	return nil
 }
 
-// Reused reports whether the connection has waited in the pool, where it can
-// have broken without a sign.
-func (c *Conn) Reused() bool { return !c.idle.IsZero() }
-
 // Quiet reports, without blocking, that the server has neither sent anything
 // unread nor closed the connection. Between requests, anything else is a fault.
 func (c *Conn) Quiet() bool {

@@ -53,12 +53,14 @@ func loginFrom(client, password string) pool.Login {
 // reuses reports whether Get gives an idle connection, and puts it back.
 func reuses(t *testing.T, p *pool.Pool, u *pool.Upstream, login pool.Login) bool {
 	t.Helper()
+	before, _ := p.Size()
 	conn, err := p.Get(t.Context(), u, login)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer p.Put(conn)
-	return conn.Reused()
+	after, _ := p.Size()
+	return after < before
 }
 
 func TestAClientsAddressCountsOnlyWhereTheServerIsToldIt(t *testing.T) {

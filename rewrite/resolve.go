@@ -52,8 +52,8 @@ type front struct {
 	// tombstones are those of their rules, the nearest first.
 	tombstones []policy.TombstoneChoice
 	// latest is the rule that asks most of a replica.
-	latest       policy.Read
-	pass, quorum bool
+	latest policy.Read
+	pass   bool
 }
 
 func (f front) behind(table *Table, rule policy.Read) front {
@@ -67,7 +67,7 @@ func (f front) behind(table *Table, rule policy.Read) front {
 		f.log = &rule
 	}
 	f.tombstones, f.latest = append(tombstonesOf(rule), f.tombstones...), withConsistency(f.latest, rule)
-	f.pass, f.quorum = f.pass || rule.PassUnsupported, f.quorum || rule.Quorum
+	f.pass = f.pass || rule.PassUnsupported
 	return f
 }
 
@@ -85,7 +85,7 @@ func (f front) tighten(rule policy.Read) policy.Read {
 	if f.named != nil && cmp.Or(rule.Strategy, policy.StrategyAuto) == policy.StrategyAuto {
 		rule.Strategy = f.named.Strategy
 	}
-	rule.PassUnsupported, rule.Quorum = rule.PassUnsupported || f.pass, rule.Quorum || f.quorum
+	rule.PassUnsupported = rule.PassUnsupported || f.pass
 	return withConsistency(rule, f.latest)
 }
 
