@@ -36,7 +36,7 @@ const reasonInCode = `Reason\w+ += "(\w+)"`
 func TestEveryReasonForARefusalHasACase(t *testing.T) {
 	cases := captured(t, `(?m)^refused: \((\w+)\)`, "testdata/*.txt")
 	// Only a caller that asks the server for a second opinion gives ReasonSyntax.
-	code := slices.DeleteFunc(captured(t, reasonInCode, "refusal.go"), func(reason string) bool { return reason == rewrite.ReasonSyntax })
+	code := slices.DeleteFunc(captured(t, reasonInCode, "internal/exact/refusal.go"), func(reason string) bool { return reason == rewrite.ReasonSyntax })
 	if len(code) == 0 || !slices.Equal(cases, code) {
 		t.Errorf("the cases have %q\nthe code has   %q", cases, code)
 	}
@@ -44,7 +44,7 @@ func TestEveryReasonForARefusalHasACase(t *testing.T) {
 
 func TestTheManualListsExactlyTheReasonsForARefusal(t *testing.T) {
 	manual := captured(t, "(?m)^\\| <a id=\"refusal-\\w+\"></a>`(\\w+)`", "../docs/reads.md")
-	if code := captured(t, reasonInCode, "refusal.go"); !slices.Equal(manual, code) {
+	if code := captured(t, reasonInCode, "internal/exact/refusal.go"); !slices.Equal(manual, code) {
 		t.Errorf("docs/reads.md has %q\nthe code has      %q", manual, code)
 	}
 }

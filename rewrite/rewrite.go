@@ -1,162 +1,81 @@
 package rewrite
 
 import (
-	"cmp"
-	"slices"
-	"strings"
-
-	"chproxy-dedup/internal/sql/sqltext"
-	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/internal/sql/splice"
+	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/exact"
 )
-
-// Views can multiply a statement's size, and definitions can form a circle.
-const (
-	maxIndirection   = 32
-	maxExpandedBytes = 16 << 20
-)
-
-// maxSteps bounds the work that grows faster than the statement, where each of
-// many tables is compared with each of many aliases or other tables.
-const maxSteps = 4 << 20
-
-// rewriter is the state of one call of Exact. The first error sticks, and what
-// is made after it is thrown away.
-type rewriter struct {
-	Request
-	err      error
-	result   *Result
-	expanded int // bytes of definitions read
-	steps    int
-	// forced are the settings that must have their safe value everywhere.
-	forced map[string]string
-	// rows is the alias under which added subqueries read.
-	rows string
-	// taken are the names of the columns and the filtered tables met so far.
-	taken map[string]bool
-	// detached says that the subqueries run later, with the server's own settings.
-	detached bool
-}
 
 // Exact rewrites a statement so that it reads only current rows, from every
 // table whose rule is not eventual.
 func Exact(request Request) (*Result, error) {
-	text := sqltext.Scan(request.SQL)
-	if text.Depth > syntax.MaxDepth {
-		return nil, &Refusal{Reason: ReasonNestingLimit, Cause: "the statement is nested too deeply to be read", Remedy: "Flatten it"}
+	done, err := exact.Rewrite(exact.Request(request))
+	if err != nil {
+		return nil, err
 	}
-	// A column or a filter would capture the alias of the added subqueries, and only the rewrite meets them.
-	for rows := unusedName(text, "_t"); ; rows += "_" {
-		w := &rewriter{Request: request.withDefaults(), forced: map[string]string{}, taken: map[string]bool{}, rows: rows}
-		w.rewriteStatement(text)
-		if w.err != nil {
-			return nil, w.err
-		}
-		if !w.taken[rows] {
-			return w.result, nil
-		}
-	}
+	return &Result{SQL: done.Template.SQL(), Settings: done.Settings, Reads: done.Reads, Volatile: done.Volatile, template: done.Template}, nil
 }
 
-func (w *rewriter) rewriteStatement(text *sqltext.Text) {
-	end := before(len(text.Tokens))
-	w.result = &Result{SQL: text.SQL, original: text, decisive: map[int]bool{}, output: fragment{{from: outset, to: end}}}
-	if !text.Reads {
-		return
-	}
-	d := w.newDocument(syntax.Parse(text))
-	d.decisive = w.result.decisive
-	if d.checkLanguage() && d.chooseDatabase() {
-		d.rewrite()
-		d.rewriteRequestFilters()
-		d.checkConstructed()
-		d.checkKind()
-	}
-	if w.err == nil {
-		w.result.output = d.between(outset, end).compact()
-		w.result.SQL = w.result.output.render(text)
-	}
+// Request is a statement, and the means to learn what it reads. Only SQL,
+// Database, Rule and Table are required. An error from a function ends the
+// rewrite, unless the function's comment says otherwise.
+type Request struct {
+	SQL string
+	// Database is that of names without one.
+	Database string
+	// Temporary are the temporary and external tables, which hide real ones.
+	Temporary []string
+
+	// Rule gives what is required of a table, such as [policy.Identity.Read].
+	Rule func(database, table string) policy.Read
+	// Table returns nil for a table that does not exist or cannot be seen.
+	Table func(Name) (*Table, error)
+	// Matching lists the tables that a Merge table or merge() reads. Without
+	// it, such a read fails.
+	Matching func(Pattern) ([]Name, error)
+	// Function returns the CREATE FUNCTION of a SQL function, or "" for any other name.
+	Function func(name string) (string, error)
+	// Param returns a query parameter's value in the Escaped format.
+	Param func(name string) (value string, ok bool, err error)
+	// Setting describes a setting as it stands before the statement's own
+	// SETTINGS. Without it, the server has ClickHouse 26.7's defaults and the
+	// user may change them all.
+	Setting func(name string) Setting
+	// Shards counts a cluster's shards, or returns 0 if it cannot.
+	Shards func(cluster string) int
+	// Describe has the server analyse a query as the caller. It is how grants
+	// and row policies are noticed, and some of its errors are expected.
+	// Without it, the caller may read everything and has no row policy, and
+	// views return what their queries do.
+	Describe func(query string) (Description, error)
+	// Cheaper decides whether a form that reads fewer rows is worth its extra
+	// pass. Without it none is used. The answer never affects the result's rows.
+	Cheaper func(Offer) bool
+	// Rows says about how many rows a SELECT reads, as EXPLAIN ESTIMATE does.
+	// It sets where a cheaper form gives up. Without it, a million.
+	Rows func(query string) uint64
 }
 
-func unusedName(text *sqltext.Text, name string) string {
-	longest := 0
-	for i := range text.Tokens {
-		if text.IsName(i) && strings.HasPrefix(text.Value(i), name) && strings.Trim(text.Value(i)[len(name):], "_") == "" {
-			longest = max(longest, len(text.Value(i)))
-		}
-	}
-	return name + strings.Repeat("_", max(0, longest+1-len(name)))
+// Result is a statement made exact. It is safe for concurrent use.
+type Result struct {
+	SQL string
+	// Settings must be sent with the SQL, in place of the caller's own.
+	Settings []Override
+	// Reads has an entry for each table that each reference leads to.
+	Reads []Read
+	// Volatile says that the answer depends on more than the tables in Reads,
+	// such as a table function or a dictionary, or that it may be cut short.
+	Volatile bool
+
+	template *splice.Template
 }
 
-func (w *rewriter) fail(err error) { w.err = cmp.Or(w.err, err) }
+// Apply makes the same rewrite of another statement, in a fraction of the
+// time. It reports false unless the two differ only in spacing, comments and
+// literals that do not affect what is read. The rest of the Request, and the
+// answers of its functions, must be unchanged.
+func (r *Result) Apply(sql string) (string, bool) { return r.template.Apply(sql) }
 
-// spend reports whether the rewrite may go on, with so many steps more.
-func (w *rewriter) spend(steps int) bool {
-	if w.steps += steps; w.steps > maxSteps && w.err == nil {
-		w.fail(&Refusal{
-			Reason: ReasonNestingLimit,
-			Cause:  "the statement has too many tables and aliases to be compared",
-			Remedy: "Split it",
-		})
-	}
-	return w.err == nil
-}
-
-// checkLanguage reports whether the statement means what its text says.
-func (d *document) checkLanguage() bool {
-	if dialect := d.Setting("dialect"); !dialect.Unknown && !strings.EqualFold(dialect.Value, "clickhouse") {
-		d.declineStatement(ReasonDialect, "only the clickhouse dialect can be made exact", "Set dialect = 'clickhouse'")
-		return false
-	}
-	return true
-}
-
-// chooseDatabase finds the database of the names without one, and reports whether it is certain.
-// Since 26.8 it is also a setting, which the statement's own clause can change:
-//
-//	SELECT * FROM orders SETTINGS database = 'shop'
-func (d *document) chooseDatabase() bool {
-	const database = "database"
-	if setting := d.Setting(database); !setting.Unknown {
-		given := cmp.Or(d.effective(nil, database), d.Database)
-		if slices.ContainsFunc(d.shared, func(s sqltext.Setting) bool { return s.Name == database }) {
-			d.Database = given
-		}
-		unqualified := slices.ContainsFunc(d.sources, func(s *syntax.Source) bool {
-			return s.Kind != syntax.Subquery &&
-				s.DatabaseToken == syntax.None
-		})
-		if unqualified && (given != d.Database || d.writesOther(Override{database, d.Database})) {
-			d.declineStatement(ReasonSetting, "the database setting leaves open which tables the names mean",
-				"Write each table with its database")
-			return false
-		}
-	}
-	if d.result.original.Kind == sqltext.Mutation {
-		d.enterMutation()
-	}
-	return true
-}
-
-// checkKind refuses where edits cannot be trusted to mean what they do in a query.
-func (d *document) checkKind() {
-	switch kind := d.result.original.Kind; {
-	case !d.changed():
-	case d.detached:
-		d.checkMutation()
-	case kind == sqltext.Definition:
-		d.undo(ReasonStatement, "a temporary view would hide its tables from later reads",
-			"Use WITH, a temporary table or a view that is not temporary")
-	case kind == sqltext.Insert && !d.result.original.Insert.Select:
-		d.undo(ReasonStatement, "a subquery among an INSERT's VALUES cannot be made exact", "Write it as INSERT … SELECT")
-	case kind == sqltext.Other && (d.Is(0, "EXECUTE") || len(d.Split(syntax.Span{End: len(d.tokens)}, "PARALLEL")) > 1):
-		d.undo(ReasonStatement, "a read under EXECUTE AS or PARALLEL WITH cannot be made exact", "Send it as a statement of its own")
-	}
-}
-
-func (w *rewriter) record(read Read) { w.result.Reads = append(w.result.Reads, read) }
-
-func (w *rewriter) override(name, value string) {
-	if !slices.ContainsFunc(w.result.Settings, func(o Override) bool { return o.Name == name }) {
-		w.result.Settings = append(w.result.Settings, Override{name, value})
-	}
-}
+// Hazards lists the settings under which FINAL alone can return an old row,
+// each with its safe value.
+func Hazards() []Override { return exact.Hazards() }

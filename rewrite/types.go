@@ -1,39 +1,54 @@
 package rewrite
 
-import (
-	"slices"
-	"strings"
+import "chproxy-dedup/rewrite/internal/exact"
+
+// Name identifies a table by its Database and its Table.
+type Name = exact.Name
+
+// Table is the shape of a table or view, as system.tables has it. A table with
+// rows needs its Name, Engine, EngineArgs, SortingKey, PartitionKey and Columns,
+// and a view its Query. [exact.Table] lists the other fields.
+type Table = exact.Table
+
+// Column is the Name and Type of a column. Its Kind is the default_kind of
+// system.columns, such as MATERIALIZED.
+type Column = exact.Column
+
+// Pattern selects the tables of a Database by the regular expression Table.
+// Database is one too if DatabaseIsRegexp is set.
+type Pattern = exact.Pattern
+
+// Setting is the Value of a ClickHouse setting for one caller. It is Unknown if
+// the server has no such setting, and Fixed if the caller may not change it.
+type Setting = exact.Setting
+
+// Override is the Name of a setting and the Value that it must have.
+type Override = exact.Override
+
+// Description has the Columns of a query and the RowFilters that the server applies to it.
+type Description = exact.Description
+
+// RowFilter is the Condition of a row policy, and the Columns that it may read.
+type RowFilter = exact.RowFilter
+
+// ErrUnanswered is what an error of [Request.Describe] wraps when the server could not be asked, or was too
+// busy to say. It ends the rewrite. Any other error means that the server rejects the query from this caller.
+var ErrUnanswered = exact.ErrUnanswered
+
+// Read tells what was done about one Table: the Rule that applies, the Strategy
+// and Form that were used, and the Reason. Passed is set if the rule waived a
+// refusal, and the read is then not exact. [exact.Read] lists the other fields.
+type Read = exact.Read
+
+// Refusal is the error that says why a statement cannot be made exact. It names
+// the Table, and has a Cause and a Remedy for people. Its Reason is for programs,
+// and is one of the words in snake_case that the manual lists.
+type Refusal = exact.Refusal
+
+// The reasons for a refusal that have a name in Go.
+const (
+	// ReasonMutation is for a statement that changes rows, and could change the wrong ones.
+	ReasonMutation = exact.ReasonMutation
+	// ReasonSyntax is for a statement in which a second parser finds a table that the rewrite did not.
+	ReasonSyntax = exact.ReasonSyntax
 )
-
-func hasPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
-// innerType starts with the type inside LowCardinality and Nullable.
-func innerType(name string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(name, "LowCardinality("), "Nullable(")
-}
-
-func isNullable(name string) bool {
-	return strings.HasPrefix(strings.TrimPrefix(name, "LowCardinality("), "Nullable(")
-}
-
-// hasMembers reports whether a dot can follow the column's name, other than for a subcolumn.
-func (c Column) hasMembers() bool {
-	return hasPrefix(innerType(c.Type), "Tuple", "JSON", "Nested", "Array(Tuple")
-}
-
-// unsigned are the types of which each holds all values of those before it.
-var unsigned = []string{"UInt8", "UInt16", "UInt32", "UInt64"}
-
-// preserves reports whether a column of the table beneath keeps its values when read through this one.
-func (t *Table) preserves(beneath *Table, name string) bool {
-	plain := func(of *Table) string {
-		column, _ := of.column(name)
-		kind, _, _ := strings.Cut(strings.TrimRight(innerType(column.Type), ")"), "'") // a time zone
-		return strings.TrimRight(kind, "(, ")
-	}
-	outer, inner := plain(t), plain(beneath)
-	return outer == inner || inner == "" ||
-		slices.Contains(unsigned, inner) && slices.Index(unsigned, inner) < slices.Index(unsigned, outer)
-}

@@ -1,0 +1,84 @@
+package exact
+
+import (
+	"chproxy-dedup/internal/sql/splice"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+// document is a piece of SQL under rewrite: the statement, or a view's query,
+// a function's body or a filter that it leads to. It is built in layers, each
+// of which knows only those below it: text, names, settings.
+type document struct {
+	*settings
+	parent *document
+	// via is the source of the parent that names this view. Unaltered says that the
+	// view is expanded there, and that its rows arrive as its query gives them.
+	via       *syntax.Source
+	unaltered bool
+	reach
+	// filtered remembers the answer of filteredNames.
+	filtered map[string]bool
+	// shadowed are the tables whose names an added WITH has taken, except within view().
+	shadowed map[Name]bool
+	added    map[*syntax.Select]*addedWith
+	// host takes the definitions that a function's body needs, and hosted says
+	// that there were some.
+	host   func(name string, definition fragment)
+	hosted bool
+}
+
+// reach is how a document was arrived at. A nested one inherits it.
+type reach struct {
+	depth int
+	// front is what the rules of the names in front of a table pass down to it.
+	front front
+	// privileged is set beneath a view that reads with its definer's rights.
+	privileged bool
+	// survey is set while a view is only being examined.
+	survey *survey
+}
+
+func (w *rewriter) newDocument(parsed *syntax.Statement, editor *splice.Editor) *document {
+	st := &settings{
+		names:   &names{rewriter: w, text: newText(parsed, editor), called: map[string]bool{}},
+		clauses: map[string][]sqltext.Setting{}, shared: parsed.Shared, unsafe: map[Override]bool{},
+	}
+	for _, setting := range parsed.Settings() {
+		st.clauses[setting.Name] = append(st.clauses[setting.Name], setting)
+	}
+	return &document{settings: st, shadowed: map[Name]bool{}, added: map[*syntax.Select]*addedWith{}}
+}
+
+// nested opens SQL that the given SELECT leads to. Past the limits it is empty.
+func (d *document) nested(sql string, parse func(*sqltext.Text) *syntax.Statement, within *syntax.Select) *document {
+	text := sqltext.Scan(sql)
+	if d.expanded += len(sql); d.depth >= maxIndirection || d.expanded > maxExpandedBytes || text.Depth > syntax.MaxDepth {
+		d.fail(tooIndirect())
+		text = sqltext.Scan("")
+	}
+	child := d.newDocument(parse(text), splice.Fixed(text))
+	child.parent, child.outer, child.within, child.reach = d, d.settings, within, d.reach
+	child.depth++
+	return child
+}
+
+func (d *document) rewrite() {
+	for _, source := range d.sources {
+		if source.In && d.err == nil {
+			d.rewriteIn(source)
+		}
+	}
+	for _, call := range d.calls {
+		d.rewriteCall(call)
+	}
+	for _, s := range d.selects {
+		if d.err == nil {
+			d.rewriteSelect(s)
+		}
+	}
+	d.rewriteWrittenFilters()
+	if d.neutraliseWritten() {
+		d.survey.obstruct("its SETTINGS would have to change")
+	}
+}

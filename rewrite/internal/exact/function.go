@@ -1,0 +1,206 @@
+package exact
+
+import (
+	"strings"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+// identifyFunction follows a table function to the tables that it reads.
+func (rs *resolver) identifyFunction(r *reference) {
+	name := rs.name(r.source.NameToken)
+	source, known := engine.Function(name)
+	if !known || r.source.DatabaseToken != syntax.None {
+		rs.identifyView(r)
+		return
+	}
+	switch source {
+	case engine.Query: // a SELECT like any other
+	case engine.Children:
+		rs.identifyMerge(r)
+	case engine.Repeated:
+		if table, _, ok := rs.tableArguments(r, r.source.ArgSpans); ok {
+			r.looped = true
+			rs.identifyTable(r, table)
+		}
+	case engine.Target, engine.AllReplicas, engine.OtherServer:
+		rs.identifyRemote(r, source)
+	case engine.Opaque:
+		rs.declineFunction(name)
+	default:
+		rs.result.Volatile = true
+	}
+}
+
+// identifyView takes a call for that of a parameterised view. If there is none, a name without a
+// database may be a table function of a newer server.
+func (rs *resolver) identifyView(r *reference) {
+	source, name := r.source, rs.viewName(r.source)
+	if rs.identifyTable(r, name); r.table != nil && (r.table.isView() || r.table.Engine == "") {
+		r.from = compose("%s(%s)", r.from, rs.argumentList(source))
+		return
+	}
+	*r, rs.result.Volatile = reference{source: source}, true
+	if source.DatabaseToken == syntax.None && name.Table == rs.name(source.NameToken) {
+		cause := sqltext.QuoteName(name.Table) + " is neither a table function that the proxy knows, nor a view that this user can see"
+		rs.declineStatement(ReasonTableFunction, cause, "Check the name, or read the tables themselves")
+	}
+}
+
+// functionLeaves follows a table that was created AS a table function. It
+// reports false if the function reads no table.
+func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*leaf, reads bool) {
+	unseen := func(why *Refusal) []*leaf {
+		rule := rs.ruleOf(table.Name)
+		return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), why)}
+	}
+	call := table.function()
+	if call == "" {
+		return unseen(unseenTable()), true
+	}
+	body := rs.nested("SELECT * FROM "+call, syntax.Parse, nil)
+	if body.front = f.behind(table, rs.ruleOf(table.Name)); len(body.sources) == 0 {
+		return nil, true
+	}
+	r := body.resolve().identify(body.sources[0])
+	switch {
+	case r.table == nil:
+		return nil, false
+	case r.looped:
+		obscure(r.leaves, &Refusal{
+			Reason: ReasonTableFunction,
+			Cause:  "it repeats another table without end",
+			Remedy: "Call loop() in the statement",
+		})
+		return r.leaves, true
+	case r.table.Engine == "":
+		return r.leaves, true
+	}
+	same := *r.table
+	same.Name, same.Hidden = table.Name, table.Hidden
+	return rs.leaves(&same, f, via), true
+}
+
+func (rs *resolver) argumentList(source *syntax.Source) fragment {
+	var args []fragment
+	for _, arg := range source.ArgSpans {
+		args = append(args, rs.Edited(arg))
+	}
+	return join(args, ", ")
+}
+
+func (rs *resolver) declineFunction(name string) {
+	rs.declineStatement(ReasonTableFunction, "the proxy cannot tell which tables "+name+"() reads",
+		"Give it plain names or strings, or read the tables themselves")
+}
+
+func (rs *resolver) identifyMerge(r *reference) {
+	args, s := r.source.ArgSpans, r.source.Select
+	pattern, known := Pattern{Database: rs.Database}, len(args) == 1
+	if len(args) == 2 {
+		database := args[0]
+		if rs.Is(database.First, "REGEXP") && rs.Is(database.First+1, "(") && rs.After(database.First+1) == database.End {
+			pattern.DatabaseIsRegexp, database = true, rs.Inside(database.First+1)
+		}
+		if pattern.Database, known = rs.constant(database, s); pattern.Database == "" && !pattern.DatabaseIsRegexp {
+			pattern.Database = rs.Database
+		}
+	}
+	if known {
+		pattern.Table, known = rs.constant(args[len(args)-1], s)
+	}
+	if !known || s.Remote {
+		rs.declineFunction("merge")
+		return
+	}
+	rs.identifyMadeUp(r, &Table{Engine: "Merge", Children: &pattern})
+}
+
+// identifyMadeUp treats a table function as the table with the same engine.
+func (rs *resolver) identifyMadeUp(r *reference, table *Table) {
+	r.table, r.from, r.leaves = table, rs.Edited(r.source.Primary), rs.leaves(table, rs.front, route{})
+	for _, l := range r.leaves {
+		for _, column := range l.table.Columns {
+			if !table.has(column.Name) {
+				table.Columns = append(table.Columns, column)
+			}
+		}
+	}
+}
+
+func (rs *resolver) identifyRemote(r *reference, source engine.Source) {
+	args := r.source.ArgSpans
+	if len(args) == 1 && rs.At(args[0].First).Kind == sqltext.String { // it reads system.one
+		rs.result.Volatile = true
+		return
+	}
+	if len(args) < 2 {
+		rs.declineFunction(rs.name(r.source.NameToken))
+		return
+	}
+	name, rest, ok := rs.tableArguments(r, args[1:])
+	switch {
+	case !ok:
+	case isServerDatabase(name.Database):
+		rs.result.Volatile = true
+	case source == engine.AllReplicas:
+		rs.identifyMadeUp(r, &Table{Engine: "Distributed", Target: name})
+		obscure(r.leaves, &Refusal{
+			Reason: ReasonRemoteTable,
+			Cause:  "it is read once from every replica",
+			Remedy: "Read it through a Distributed table or cluster(), or make it eventual",
+		})
+	case source == engine.OtherServer:
+		rs.result.Volatile = true
+		r.table, r.leaves = &Table{}, []*leaf{unseenLeaf(name, rs.front.tighten(rs.ruleOf(name)), onAnotherServer())}
+	default:
+		table := &Table{Engine: "Distributed", Target: name}
+		table.Cluster, _ = rs.constant(args[0], r.source.Select)
+		if len(rest) == 1 {
+			table.ShardingKey = rs.spelling(rest[0])
+		}
+		rs.identifyMadeUp(r, table)
+	}
+}
+
+// readsNoTable reports whether a call is of a table function that needs no care beyond that of its own SELECTs.
+func (rs *resolver) readsNoTable(call syntax.Span) bool {
+	source, _ := engine.Function(rs.word(call.First))
+	return rs.Is(call.First+1, "(") && (!source.ReadsTables() || source == engine.Query)
+}
+
+// tableArguments reads `table`, `database.table` or `database, table`. It
+// reports false, and declines if it must, where no such name comes first.
+func (rs *resolver) tableArguments(r *reference, args []syntax.Span) (name Name, rest []syntax.Span, ok bool) {
+	s := r.source.Select
+	if len(args) > 0 && !args[0].Empty() {
+		parts := rs.Split(args[0], ".")
+		first, known := rs.constant(parts[0], s)
+		switch {
+		case len(parts) == 2 && known:
+			name.Database, rest = first, args[1:]
+			name.Table, ok = rs.constant(parts[1], nil)
+		case len(parts) > 1:
+		case !known && rs.readsNoTable(args[0]):
+			rs.result.Volatile = true
+			return Name{}, nil, false
+		case strings.Contains(first, ".") && rs.At(args[0].First).Kind != sqltext.QuotedName && !rs.Is(r.source.NameToken, "loop"):
+			name.Database, name.Table, _ = strings.Cut(first, ".")
+			rest, ok = args[1:], known
+		case len(args) > 1 && known:
+			name.Database, rest = first, args[2:]
+			name.Table, ok = rs.constant(args[1], s)
+		default:
+			name.Table, ok = first, known
+		}
+	}
+	if !ok {
+		rs.declineFunction(rs.word(r.source.NameToken))
+	}
+	if name.Database == "" {
+		name.Database = rs.Database
+	}
+	return name, rest, ok
+}

@@ -1,0 +1,159 @@
+package exact
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+// guard is a setting that FINAL needs on some tables. It is pinned in a subquery around the table.
+type guard struct {
+	safe Override
+	// needed reports whether it matters to this read, and may have another value.
+	needed func(*choice) bool
+	// harm is what FINAL does without it. If it is empty, it is enough to keep the statement's filters from the table.
+	harm string
+	// everywhere says that the server takes it from the statement alone, and ignores a subquery's value.
+	everywhere bool
+}
+
+var guards = []guard{
+	{
+		safe:   acrossPartitions,
+		needed: func(c *choice) bool { return c.mayLack(acrossPartitions) && c.risks().SeparateMerge },
+		harm:   "FINAL would leave a key once in each partition",
+	},
+	{
+		safe:   noAutomaticMerge,
+		needed: func(c *choice) bool { return c.mayLack(noAutomaticMerge) && c.risks().AutomaticMerge },
+		harm:   "its partition key tells apart values that its sorting key takes as equal, so FINAL would leave a key in each partition",
+	},
+	{safe: latePruning, needed: func(c *choice) bool {
+		return c.mayLack(latePruning) && c.risks().EarlyPruning && c.mayPrunePartitions()
+	}},
+	{safe: noPruning, needed: func(c *choice) bool {
+		return c.risks().AnyPruning && (c.mayLack(noPruning) || c.Setting(noPruning.Name).Unknown) && c.mayPrunePartitions()
+	}},
+	{safe: exactSkipIndexes, needed: func(c *choice) bool {
+		return c.mayLack(exactSkipIndexes) && c.hasExactSkipIndexes() && c.mayUseSkipIndex()
+	}},
+	{safe: noSkipIndexes, needed: func(c *choice) bool {
+		return (!c.l.table.engine().Combines.Picks() || c.mayLack(exactSkipIndexes) && !c.hasExactSkipIndexes()) && c.mayUseSkipIndex()
+	}},
+	// CHECK n <= 10 holds for each stored row and not for their sum, yet WHERE n > 10 is taken for false.
+	{safe: noConstraints, needed: func(c *choice) bool {
+		return c.mayLack(noConstraints) && !c.l.table.engine().Combines.Picks() && strings.Contains(c.l.table.Definition, "CONSTRAINT")
+	}},
+	// A key takes 0 and -0 as equal, so WHERE toString(k) = '0' must not run before FINAL.
+	{safe: lateKeyFilter, needed: func(c *choice) bool {
+		types := c.l.table.types()
+		return c.mayLack(lateKeyFilter) &&
+			slices.ContainsFunc(keys.Parse(c.l.table.SortingKey), func(t keys.Term) bool { return !t.Identical(types) })
+	}},
+	// It loses a NULL key, and every row under a descending key with optimize_aggregation_in_order.
+	{
+		safe:       noLazyFinal,
+		needed:     func(c *choice) bool { return c.mayLack(noLazyFinal) && c.l.table.engine().Combines == engine.Replacing },
+		harm:       "lazy FINAL can lose rows",
+		everywhere: true,
+	},
+	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
+	{
+		safe:   lateRowPolicy,
+		needed: func(c *choice) bool { return c.mayLack(lateRowPolicy) && c.hasPolicyOutsideKey() },
+		harm:   "a row policy that runs before FINAL can bring back an old row",
+	},
+}
+
+// Hazards lists the settings under which FINAL alone can return an old row,
+// each with its safe value.
+func Hazards() []Override {
+	return []Override{acrossPartitions, latePruning, exactSkipIndexes, lateRowPolicy}
+}
+
+func (c *choice) risks() keys.Risks {
+	if c.l.table.PartitionKey == "" {
+		return keys.Risks{}
+	}
+	return keys.Parse(c.l.table.SortingKey).Risks(c.l.table.PartitionKey, c.l.table.types())
+}
+
+// pinsItself reports whether the table's own SELECT sets a safe value, as an added subquery would.
+func (c *choice) pinsItself(safe Override) bool {
+	s := c.r.source.Select
+	names := func(setting sqltext.Setting) bool { return setting.Name == safe.Name }
+	return !c.r.source.In && slices.ContainsFunc(s.Settings, names) && len(c.clauses["compatibility"]) == 0 && !c.writesOther(safe)
+}
+
+func (c *choice) mayPrunePartitions() bool {
+	return c.mayFilterOn(keys.Parse(c.l.table.PartitionKey).Columns())
+}
+
+// hasExactSkipIndexes reports whether the server can be made to read all rows of each key that an index passes.
+// That is enough only where the current row is a stored row. On a CoalescingMergeTree no stored row need pass:
+//
+//	SELECT id FROM calls FINAL WHERE who = 'u1' AND chat = 'c9'
+func (c *choice) hasExactSkipIndexes() bool {
+	return c.l.table.engine().Combines.Picks() && c.maySet(exactSkipIndexes)
+}
+
+func (c *choice) mayUseSkipIndex() bool {
+	return c.mayLack(noSkipIndexes) && c.mayFilterOn(c.l.table.indexedColumns())
+}
+
+// mayPickNearest reports whether a vector index may choose the rows, which it does among the stored ones:
+//
+//	SELECT id FROM notes FINAL ORDER BY L2Distance(v, [0., 0.]) LIMIT 1
+//
+// The setting against it counts only for a whole statement, so it takes a barrier.
+func (c *choice) mayPickNearest() bool {
+	for doc := c.document; doc != nil; doc = doc.parent {
+		if slices.ContainsFunc(doc.selects, func(s *syntax.Select) bool { return !s.OrderBySpan.Empty() }) {
+			return c.l.table.declaration().vectors && c.mayMeasureDistance()
+		}
+	}
+	return false
+}
+
+func (c *choice) mayMeasureDistance() bool {
+	measures := func(name string) bool {
+		name = strings.ToLower(name)
+		return strings.Contains(name, "distance") || strings.Contains(name, "product")
+	}
+	for doc := c.document; doc != nil; doc = doc.parent {
+		if len(doc.called) > 0 || slices.ContainsFunc(doc.calls, func(call syntax.Use) bool { return measures(doc.name(call.Token)) }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.l.table.declaration().aliases)), measures)
+}
+
+func (c *choice) hasPolicyOutsideKey() bool {
+	access, err := c.askAccess()
+	return err != nil || !access.filtersOnly(keys.Parse(c.l.table.SortingKey))
+}
+
+var searchFunctions = setOf("hasToken hasTokenOrNull hasAnyToken hasAnyTokens hasAllToken hasAllTokens hasPhrase matchPhrase")
+
+// searchesText reports whether this document, or one that leads to it, searches for tokens.
+func (d *document) searchesText() bool {
+	return slices.ContainsFunc(d.calls, func(call syntax.Use) bool { return searchFunctions.has(d.word(call.Token)) }) ||
+		d.parent != nil && d.parent.searchesText()
+}
+
+// checkSearch is for a method that keeps filters from the table's indexes.
+func (c *choice) checkSearch() *Refusal {
+	if !c.searchesText() || !c.l.table.declaration().ownTokens {
+		return nil
+	}
+	return &Refusal{
+		Reason: ReasonTextIndex,
+		Cause:  "its text index has its own tokenizer or preprocessor, which a search of the deduplicated rows would not use",
+		Remedy: "Search with LIKE, or store the table as a ReplacingMergeTree",
+	}
+}

@@ -1,0 +1,134 @@
+package exact
+
+import (
+	"cmp"
+	"slices"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+// resolver follows the sources of a document to the tables that hold their rows.
+type resolver struct{ *document }
+
+func (d *document) resolve() *resolver { return &resolver{d} }
+
+// identify finds the table that a source names.
+func (rs *resolver) identify(source *syntax.Source) *reference {
+	r := &reference{source: source}
+	switch source.Kind {
+	case syntax.Function:
+		rs.identifyFunction(r)
+	case syntax.Table:
+		name := rs.sourceName(source)
+		if source.DatabaseToken != syntax.None {
+			if rs.identifyTable(r, name); source.Binding(name.String()) != syntax.Unbound {
+				r.refuse(ambiguousName())
+			}
+			break
+		}
+		bound, certain := rs.isCTE(source, name.Table)
+		if bound && certain {
+			break
+		}
+		if slices.Contains(rs.Temporary, name.Table) {
+			rs.result.Volatile = true
+			break
+		}
+		if rs.identifyTable(r, name); !certain {
+			r.refuse(ambiguousName())
+		}
+	}
+	return r
+}
+
+func ambiguousName() *Refusal {
+	return &Refusal{
+		Reason: ReasonAmbiguousName,
+		Cause:  "the name may mean the table, or a subquery or alias of the same name",
+		Remedy: "Rename the subquery or alias, or write the table with its database",
+	}
+}
+
+func (rs *resolver) isCTE(source *syntax.Source, name string) (bound, certain bool) {
+	binding := source.Binding(name)
+	switch {
+	case binding == syntax.Unbound:
+		rebound := rs.Declares(name) && rs.spend(len(rs.sources)) && rs.Rebinds(source, name)
+		return false, (rs.caller == nil || rs.caller.Binding(name) == syntax.Unbound) && !rebound && !rs.namesSibling(source, name)
+	case binding == syntax.Outside:
+		return false, !rs.mayUseOldAnalyzer()
+	case binding == syntax.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.sources)) && rs.OnlyWithin(source, name):
+		return false, true
+	case binding == syntax.Circular, binding == syntax.Forward && rs.mayUseOldAnalyzer():
+		return true, false
+	}
+	return true, binding == syntax.Bound || !rs.mayLack(globalWith)
+}
+
+func (rs *resolver) identifyTable(r *reference, name Name) {
+	if isServerDatabase(name.Database) {
+		rs.result.Volatile = true
+		return
+	}
+	if s := r.source.Select; s != nil && s.Remote {
+		r.table, r.leaves = &Table{}, []*leaf{unseenLeaf(name, rs.front.tighten(rs.ruleOf(name)), onAnotherServer())}
+		return
+	}
+	table := rs.lookup(name)
+	switch {
+	case table == nil && rs.privileged:
+		r.table, r.leaves = &Table{}, []*leaf{unseenLeaf(rs.front.shown, rs.front.tighten(rs.ruleOf(name)), unseenTable())}
+	case table == nil, table.Hidden && !rs.privileged:
+		rs.result.Volatile = true // the server will say what is wrong
+	default:
+		r.table, r.from, r.leaves = table, raw(name.sql()), rs.leaves(table, rs.front, route{})
+	}
+}
+
+// isExpression reports whether the name after IN is certain to be an alias or a column.
+func (rs *resolver) isExpression(source *syntax.Source) bool {
+	head, qualified := rs.name(source.Span.First), source.DatabaseToken != syntax.None
+	for s := range source.Select.Scopes {
+		if aliased, found := rs.aliasedExpression(s, head); found && !qualified && !aliased.Has(source.Span.First) {
+			return true
+		}
+	}
+	for s := source.Select; s != nil; s = s.Parent {
+		for _, other := range s.Sources {
+			if qualified && rs.visibleName(other) == head || rs.hasOperand(other, head, qualified) {
+				return true
+			}
+		}
+	}
+	return rs.isParameter(head)
+}
+
+// hasOperand reports whether a source has a column that a name after IN would mean, or begin with.
+func (rs *resolver) hasOperand(source *syntax.Source, name string, qualified bool) bool {
+	if source.Kind != syntax.Table || rs.mayUseOldAnalyzer() {
+		return false
+	}
+	table := rs.identify(source).table
+	if table == nil {
+		return false
+	}
+	column, found := table.column(name)
+	return found && (!qualified || column.hasMembers())
+}
+
+// tableOf returns nil for a source that is no table of the catalog.
+func (rs *resolver) tableOf(source *syntax.Source) *Table {
+	if source.Kind != syntax.Table {
+		return nil
+	}
+	name := rs.sourceName(source)
+	if isServerDatabase(name.Database) || source.DatabaseToken == syntax.None && source.Binding(name.Table) != syntax.Unbound {
+		return nil
+	}
+	return rs.lookup(name)
+}
+
+func (rs *resolver) engineOf(source *syntax.Source) engine.Engine {
+	return cmp.Or(rs.tableOf(source), &Table{}).engine()
+}

@@ -1,0 +1,35 @@
+package exact
+
+import (
+	"slices"
+
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+var noJoinSwap = Override{"query_plan_join_swap_table", "false"}
+
+// maySwapOrJoin reports whether the server may swap the sides of a join with OR. Under FINAL, 25.8 then loses matches:
+//
+//	SELECT count() FROM tickets t FINAL JOIN customers c FINAL ON t.customer_id = c.customer_id OR t.customer_id = c.referrer_id
+//
+// The release that mended it is not known, so this holds for all that lack a setting of 26.5.
+func (c *choice) maySwapOrJoin() bool {
+	for doc := c.document; doc != nil; doc = doc.parent {
+		if slices.ContainsFunc(doc.selects, doc.joinsWithOr) {
+			swap := c.Setting(noJoinSwap.Name)
+			return c.Setting(latePruning.Name).Unknown && !swap.Unknown && (!means(swap.Value, "0") || len(doc.clauses[noJoinSwap.Name]) > 0)
+		}
+	}
+	return false
+}
+
+func (d *document) joinsWithOr(s *syntax.Select) bool {
+	for _, source := range s.Sources {
+		for i := source.OnSpan.First; i < source.OnSpan.End; i++ {
+			if d.Is(i, "OR") {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,186 @@
+package exact
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
+)
+
+// innerAlias names the rows that a deferred filter reads.
+func (d *document) innerAlias(r *reference) string { return cmp.Or(r.alias, d.rows) }
+
+// twins returns the other sources of a SELECT that name the same table, with an alias and without.
+func (s *scope) twins(r *reference) (aliased, unaliased []*syntax.Source) {
+	for _, other := range s.Sources {
+		switch {
+		case other == r.source || other.Kind != syntax.Table || s.sourceName(other) != r.table.Name:
+		case other.AliasToken != syntax.None:
+			aliased = append(aliased, other)
+		default:
+			unaliased = append(unaliased, other)
+		}
+	}
+	return aliased, unaliased
+}
+
+func countBefore(sources []*syntax.Source, source *syntax.Source) (n int) {
+	for _, other := range sources {
+		if other.Span.First < source.Span.First {
+			n++
+		}
+	}
+	return n
+}
+
+// outerAlias names the subquery so that the result's columns keep their names.
+// Where the table's name alone is not enough, the server adds the database.
+func (s *scope) outerAlias(r *reference) string {
+	name := r.table.Name
+	if r.source.AliasToken != syntax.None || r.source.In || r.looped || name == (Name{}) {
+		return s.visibleName(r.source)
+	}
+	aliased, unaliased := s.twins(r)
+	repeats := countBefore(unaliased, r.source)
+	shared := slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool {
+		return other != r.source && s.visibleName(other) == name.Table && !slices.Contains(unaliased, other)
+	})
+	listed := slices.ContainsFunc(s.PathTokens, func(first int) bool { return s.ListSpan.Has(first) && s.word(first) == name.Table })
+	switch {
+	case shared, s.aliasesName(s.Select, name.Table), s.namesColumnToo(r) && (!listed || s.hasStarOver(r)),
+		len(aliased) > 0 && !listed && !s.usesOldAnalyzer(s.Select):
+		return name.String() + strings.Repeat("_", repeats)
+	case repeats > 0:
+		return name.String() + strings.Repeat("_", repeats-1)
+	}
+	return name.Table
+}
+
+// namesColumnToo reports whether the table's name is also an alias, or a column of
+// another source. The second id here is then called default.customer.id:
+//
+//	SELECT * FROM orders JOIN customer ON orders.customer = customer.id
+func (s *scope) namesColumnToo(r *reference) bool {
+	name := r.table.Name.Table
+	_, aliased := s.Aliases[name]
+	return len(s.Sources) > 1 && !s.usesOldAnalyzer(s.Select) &&
+		(aliased ||
+			slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool { return other != r.source && s.hasColumn(other, name) }))
+}
+
+// hasColumn follows a subquery to its own sources, and says false where it cannot tell.
+func (d *document) hasColumn(source *syntax.Source, name string) bool {
+	if table := d.resolve().tableOf(source); table != nil {
+		return table.has(name)
+	}
+	inner := d.queryOf(source)
+	if inner == nil || !d.spend(len(d.selects)) {
+		return false
+	}
+	return slices.ContainsFunc(d.Split(inner.ListSpan, ","), func(item syntax.Span) bool {
+		return d.word(item.End-1) == name ||
+			d.Is(item.End-1, "*") && slices.ContainsFunc(inner.Sources, func(s *syntax.Source) bool { return d.hasColumn(s, name) })
+	})
+}
+
+// queryOf returns the first SELECT of a subquery, or of one that an earlier WITH names.
+func (d *document) queryOf(source *syntax.Source) *syntax.Select {
+	for _, s := range d.selects {
+		named := source.Kind == syntax.Table && source.DatabaseToken == syntax.None && s.Span.End < source.Span.First &&
+			d.Is(s.Span.First-2, "AS") && d.word(s.Span.First-3) == d.name(source.NameToken)
+		if named || source.Kind == syntax.Subquery && s.Span.First == source.Span.First+1 {
+			return s
+		}
+	}
+	return nil
+}
+
+func (s *scope) hasStarOver(r *reference) bool {
+	return slices.ContainsFunc(s.StarTokens, func(star int) bool { return !s.Is(star-1, ".") || s.word(star-2) == r.table.Name.Table })
+}
+
+// checkSelfJoin refuses where a column without a qualifier would change sides.
+// Of a table's two copies the server prefers the one without an alias, and of
+// two subqueries the left.
+func (s *scope) checkSelfJoin(r *reference) *Refusal {
+	if r.source.In || r.source.Kind != syntax.Table {
+		return nil
+	}
+	aliased, unaliased := s.twins(r)
+	if r.source.AliasToken == syntax.None {
+		unaliased = append(unaliased, r.source)
+	} else {
+		aliased = append(aliased, r.source)
+	}
+	if len(aliased) == 0 || len(unaliased) == 0 || len(s.Sources) == 2 && unaliased[0] == s.Sources[0] {
+		return nil
+	}
+	for i := s.Span.First; i < s.Span.End; i++ {
+		if s.IsSubquery(i) || s.Is(i-1, "USING") {
+			i = s.After(i) - 1
+		} else if s.IsName(i) && r.table.has(s.word(i)) && !s.IsAny(i-1, ".", "AS") && !s.IsAny(i+1, ".", "(") &&
+			!s.isAlias(s.Select, s.word(i)) {
+			return &Refusal{
+				Reason: ReasonAmbiguousName,
+				Cause: "it is joined to itself with and without an alias, and " +
+					sqltext.QuoteName(s.word(i)) + " may come from either side",
+				Remedy: "Qualify the column",
+			}
+		}
+	}
+	return nil
+}
+
+// keepsName reports whether, within s, a table's name as a qualifier means r.
+// Of different sources that answer to it the analyzer takes the first. The old
+// analyzer, and a subquery of r's SELECT, take one that goes by that name.
+func (d *document) keepsName(s *syntax.Select, r *reference) bool {
+	name := r.table.Name.Table
+	inOrder := s == r.source.Select && !d.usesOldAnalyzer(s)
+	for _, other := range s.Sources {
+		switch {
+		case other == r.source && inOrder:
+			return true
+		case other == r.source:
+		case d.visibleName(other) == name, inOrder && other.Kind == syntax.Table && d.name(other.NameToken) == name &&
+			d.sourceName(other) != r.table.Name:
+			return false
+		}
+	}
+	return true
+}
+
+// requalify rewrites database.table.column, and table.column where the table
+// has another alias. A subquery answers to its alias alone.
+func (s *scope) requalify(r *reference) {
+	name, alias := r.table.Name, r.alias
+	_, unaliased := s.twins(r)
+	if r.looped || name == (Name{}) || countBefore(unaliased, r.source) > 0 || len(unaliased) > 0 && r.source.AliasToken != syntax.None {
+		return // the table's name means another source
+	}
+	namesake, _ := r.table.column(name.Table)
+	bare := alias != name.Table && !namesake.hasMembers()
+	var visit func(inner *syntax.Select, bare bool)
+	visit = func(inner *syntax.Select, bare bool) {
+		for _, other := range inner.Sources {
+			if inner != s.Select && other.Kind == syntax.Table && s.sourceName(other) == name {
+				return
+			}
+		}
+		bare = bare && s.keepsName(inner, r)
+		for _, first := range inner.PathTokens {
+			second := s.After(first) + 1
+			if s.name(first) == name.Database && s.Is(s.After(second), ".") && s.name(second) == name.Table {
+				s.Replace(syntax.Span{First: first, End: s.After(second)}, quoted(alias))
+			} else if bare && s.name(first) == name.Table {
+				s.Replace(syntax.Span{First: first, End: second - 1}, quoted(alias))
+			}
+		}
+		for _, child := range inner.Children {
+			visit(child, bare)
+		}
+	}
+	visit(s.Select, bare)
+}

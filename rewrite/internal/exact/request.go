@@ -1,0 +1,114 @@
+package exact
+
+import (
+	"errors"
+
+	"chproxy-dedup/policy"
+)
+
+// Request has the fields that rewrite.Request documents, which converts to it.
+type Request struct {
+	SQL       string
+	Database  string
+	Temporary []string
+	Rule      func(database, table string) policy.Read
+	Table     func(Name) (*Table, error)
+	Matching  func(Pattern) ([]Name, error)
+	Function  func(name string) (string, error)
+	Param     func(name string) (value string, ok bool, err error)
+	Setting   func(name string) Setting
+	Shards    func(cluster string) int
+	Describe  func(query string) (Description, error)
+	Cheaper   func(Offer) bool
+	Rows      func(query string) uint64
+}
+
+// Name identifies a table.
+type Name struct{ Database, Table string }
+
+// String gives database.table, unquoted.
+func (n Name) String() string { return n.Database + "." + n.Table }
+
+// Pattern selects tables by a regular expression.
+type Pattern struct {
+	Database         string
+	DatabaseIsRegexp bool
+	Table            string
+}
+
+// Table is the shape of a table or view. Keys and arguments are SQL, as
+// system.tables prints them.
+type Table struct {
+	Name   Name
+	Engine string
+	// EngineArgs leave out a replicated table's path and replica name.
+	EngineArgs                            []string
+	SortingKey, PartitionKey, SamplingKey string
+	// Columns are those that the caller may see, in order.
+	Columns []Column
+	// Definition is the CREATE statement, and Query the SELECT of a view.
+	Definition, Query string
+
+	// Target is the table behind a materialized view, or a Buffer, Alias or Distributed table.
+	Target               Name
+	Cluster, ShardingKey string
+	// Children select the tables of a Merge table.
+	Children *Pattern
+
+	// Hidden says that the caller cannot see this table. It is then reached
+	// only through another, and neither its name nor its definition is shown.
+	Hidden bool
+}
+
+// Column is a column of a table or of a result.
+type Column struct {
+	Name, Type string
+	// Kind is the default_kind of system.columns, such as MATERIALIZED.
+	Kind string
+}
+
+// Setting is a ClickHouse setting as one caller has it.
+type Setting struct {
+	Value string
+	// Unknown says that this version of the server has no such setting.
+	Unknown bool
+	// Fixed says that the caller may not change it.
+	Fixed bool
+}
+
+// Description is what the server makes of a query.
+type Description struct {
+	Columns    []Column
+	RowFilters []RowFilter
+}
+
+// RowFilter is a row policy that applies to a query.
+type RowFilter struct {
+	Condition string
+	Columns   []string // that the condition may read
+}
+
+func (r Request) withDefaults() Request {
+	if r.Matching == nil {
+		r.Matching = func(Pattern) ([]Name, error) { return nil, errors.New("the request cannot list tables") }
+	}
+	if r.Function == nil {
+		r.Function = func(string) (string, error) { return "", nil }
+	}
+	if r.Param == nil {
+		r.Param = func(string) (string, bool, error) { return "", false, nil }
+	}
+	if r.Setting == nil {
+		r.Setting = func(name string) Setting { return Setting{Value: defaults[name]} }
+	}
+	if r.Rows == nil {
+		r.Rows = func(string) uint64 { return 1_000_000 }
+	}
+	if r.Shards == nil {
+		r.Shards = func(string) int { return 0 }
+	}
+	if r.Describe == nil {
+		r.Describe = func(string) (Description, error) { return Description{}, nil }
+	}
+	return r
+}

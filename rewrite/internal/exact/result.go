@@ -1,0 +1,34 @@
+package exact
+
+import (
+	"chproxy-dedup/internal/sql/splice"
+	"chproxy-dedup/policy"
+)
+
+// Result has the fields that rewrite.Result documents.
+type Result struct {
+	Template *splice.Template
+	Settings []Override
+	Reads    []Read
+	Volatile bool
+}
+
+// Override is a setting with the value that it must have.
+type Override struct{ Name, Value string }
+
+// Read tells what was done about one table.
+type Read struct {
+	// Table is the one with the rows, or the one before it if it is hidden.
+	Table Name
+	// Stored is the one with the rows, and Engine its engine. It may be hidden, so it must not be shown to the
+	// caller. Both are empty if that table is unknown. Cluster is set if it is read on each shard of one.
+	Stored          Name
+	Engine, Cluster string
+	Rule            policy.Read
+	// Strategy and Form are empty if the reference was left as it was.
+	Strategy policy.Strategy
+	Form     Form
+	Reason   string
+	// Passed is the refusal that the rule waived. The read is then not exact.
+	Passed *Refusal
+}

@@ -1,0 +1,85 @@
+package exact
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+)
+
+// What FINAL returns from a SummingMergeTree depends on which columns are
+// read, and in what order. These conditions and values take that away.
+
+// nonZero has FINAL read every summed column, since it drops a row when those
+// that it reads are zero. Plain numbers are tested as well. For other types
+// only the server knows what zero is, so the condition just reads them.
+func (c *choice) nonZero() (fragment, *Refusal) {
+	var tests, all []fragment
+	for _, column := range summedColumns(c.l.table) {
+		if refusal := c.r.needs(c.l, column.Name); refusal != nil {
+			return nil, refusal
+		}
+		all = append(all, c.column(column.Name))
+		if hasPrefix(column.Type, "Int", "UInt", "Float", "Decimal") {
+			tests = append(tests, compose("%s != 0", c.column(column.Name)))
+		}
+	}
+	switch {
+	case len(all) == 0:
+		return nil, nil
+	case len(tests) == len(all):
+		return compose("(%s)", join(tests, " OR ")), nil
+	}
+	return compose("byteSize(%s) >= 0", join(all, ", ")), nil
+}
+
+// summedColumns errs towards too many, but never for a plain number.
+func summedColumns(table *Table) []Column {
+	keyed := slices.Concat(keys.Parse(table.SortingKey), keys.Parse(table.PartitionKey)).Columns()
+	listed := table.roles().Listed
+	return slices.DeleteFunc(slices.Clone(table.declaration().columns), func(c Column) bool {
+		switch {
+		case c.Kind == "ALIAS", c.Kind == "EPHEMERAL", slices.Contains(keyed, c.Name):
+			return true
+		case mapOf(c) != "":
+			return false
+		}
+		return listed != nil && !slices.Contains(listed, c.Name) ||
+			hasPrefix(innerType(c.Type), "String", "FixedString", "Date", "Enum", "UUID", "IPv", "Array", "Map", "JSON")
+	})
+}
+
+// mapOf returns the Nested structure that a column belongs to, if the engine sums that by its first column.
+func mapOf(c Column) string {
+	if nested, _, dotted := strings.Cut(c.Name, "."); dotted && strings.HasSuffix(nested, "Map") {
+		return nested
+	}
+	return ""
+}
+
+// summedMaps reads each column of a map through all of them, in their order.
+// FINAL takes the one that is read first for the map's key.
+func (c *choice) summedMaps() map[string]fragment {
+	if c.l.table.engine().Combines != engine.Summing {
+		return nil
+	}
+	members := map[string][]string{}
+	for _, column := range summedColumns(c.l.table) {
+		if nested := mapOf(column); nested != "" {
+			members[nested] = append(members[nested], column.Name)
+		}
+	}
+	values := map[string]fragment{}
+	for _, names := range members {
+		var all []fragment
+		for _, name := range names {
+			all = append(all, c.column(name))
+		}
+		for i, name := range names {
+			values[name] = compose("tupleElement(identity(tuple(%s)), %s)", join(all, ", "), raw(strconv.Itoa(i+1)))
+		}
+	}
+	return values
+}
