@@ -104,6 +104,8 @@ func (d *decoder) rule(f field, entries map[string]int) []Rule {
 		"version":                option(d, &o.version, parseName),
 		"deleted":                option(d, &o.tombstone, parseDeleted),
 		"deleted_when":           option(d, &deletedWhen, parseDeletedWhen),
+		"partitions":             option(d, &o.partitions, oneOf(PartitionsApart, PartitionsTogether, PartitionsUndecided)),
+		"rollup":                 option(d, &o.rollup, oneOf(RollupRecompute)),
 		"consistency":            option(d, &o.consistency, parseConsistency),
 		"keys_stay_in_partition": option(d, &o.keysStayInPartition, parseBool),
 		"moving_time":            option(d, &o.movingTime, parseBool),

@@ -146,6 +146,7 @@ func (r *Rule) keys() []string {
 		"key": r.key != nil, "version": r.version != nil,
 		"deleted": valueOf(r.tombstone).Column != "", "deleted_when": r.tombstone != nil && r.tombstone.Column == "",
 		"consistency": r.consistency != nil, "keys_stay_in_partition": r.keysStayInPartition != nil, "moving_time": r.movingTime != nil,
+		"partitions": r.partitions != nil, "rollup": r.rollup != nil,
 		"unsupported": r.passUnsupported != nil, "trust_claims": r.trustClaims != nil,
 		"token": r.token != nil, "token_salt": r.salt != nil, "quorum": r.quorum != nil, "quorum_timeout": r.quorumTimeout != nil,
 	} {

@@ -84,7 +84,8 @@ func loosenedOptions(before, now options) []string {
 	tokenBefore, tokenNow := cmp.Or(valueOf(before.token), TokenAuto), cmp.Or(valueOf(now.token), TokenAuto)
 	return holding(map[string]bool{
 		"it is no longer a version log":                                before.key != nil && now.key == nil,
-		"deleted rows are no longer hidden":                            valueOf(before.tombstone) != Tombstone{} && valueOf(now.tombstone) == Tombstone{},
+		"deleted rows are no longer hidden":                            valueOf(before.tombstone) != Tombstone{} && now.tombstone == nil || now.showsDeleted() && !before.showsDeleted(),
+		"no rule says any longer what its partitions mean":             before.partitions != nil && now.partitions == nil,
 		"consistency is no longer latest":                              valueOf(before.consistency) == Latest && valueOf(now.consistency) != Latest,
 		"keys are now trusted to stay in their partition":              !valueOf(before.keysStayInPartition) && valueOf(now.keysStayInPartition),
 		"a moved time range may now share an answer":                   !valueOf(before.movingTime) && valueOf(now.movingTime),
@@ -95,6 +96,9 @@ func loosenedOptions(before, now options) []string {
 		fmt.Sprintf("token goes from %s to %s", tokenBefore, tokenNow): tokenNow.Looser(tokenBefore),
 	})
 }
+
+// showsDeleted is true of `deleted_when: false`, which also turns off the marks of known tools.
+func (o *options) showsDeleted() bool { return o.tombstone != nil && *o.tombstone == Tombstone{} }
 
 // quorumFell counts a change to or from auto as a fall, since a majority's size is not known here.
 func quorumFell(before, now string) bool {

@@ -23,10 +23,12 @@ type Read struct {
 	Key     []string
 	Version string
 	// Deleted or DeletedWhen is the first matching rule's tombstone. Tombstones
-	// is set if that one is optional, and must not be modified. [Read.Tombstone]
-	// picks from all three.
+	// is set if that one is optional or is `deleted_when: false`, and must not be
+	// modified. [Read.Tombstone] picks from all three.
 	Deleted, DeletedWhen string
 	Tombstones           []TombstoneChoice
+	Partitions           Partitions
+	Rollup               Rollup
 	// PassUnsupported lets a read that cannot be made exact run as it is.
 	PassUnsupported bool
 	Consistency     Consistency
@@ -91,6 +93,8 @@ func (i Identity) readUnder(rules []*Rule) Read {
 		Deleted:             valueOf(options.tombstone).Column,
 		DeletedWhen:         valueOf(options.tombstone).Condition,
 		Tombstones:          tombstonesOf(rules),
+		Partitions:          valueOf(options.partitions),
+		Rollup:              valueOf(options.rollup),
 		PassUnsupported:     valueOf(options.passUnsupported),
 		Consistency:         options.readConsistency(),
 		ConsistencyImplied:  options.readConsistency() != valueOf(options.consistency),

@@ -54,6 +54,24 @@ func (c Consistency) String() string {
 	return "replica"
 }
 
+// Partitions says what it means when a key has rows in several partitions.
+// It is empty if no rule says.
+type Partitions string
+
+// The values of the partitions key.
+const (
+	PartitionsApart     Partitions = "apart"     // a key has one row in each partition, as merges leave it
+	PartitionsTogether  Partitions = "together"  // a key has one row in the whole table
+	PartitionsUndecided Partitions = "undecided" // exact reads are refused until the operator picks
+)
+
+// Rollup says how an exact read is answered from a table whose materialized
+// view counts old versions or deleted rows. If it is empty, the read is refused.
+type Rollup string
+
+// RollupRecompute answers from the view's query, on its source's current rows.
+const RollupRecompute Rollup = "recompute"
+
 // Rule is one pattern under tables.
 type Rule struct {
 	Line            int // in the policy file
@@ -77,6 +95,8 @@ type options struct {
 	key                             []string
 	version                         *string
 	tombstone                       *Tombstone
+	partitions                      *Partitions
+	rollup                          *Rollup
 	consistency                     *Consistency
 	keysStayInPartition, movingTime *bool
 	passUnsupported, trustClaims    *bool
@@ -111,6 +131,8 @@ func (o *options) fill(later *options) {
 	o.strategy = cmp.Or(o.strategy, later.strategy)
 	o.version = cmp.Or(o.version, later.version)
 	o.tombstone = cmp.Or(o.tombstone, later.tombstone)
+	o.partitions = cmp.Or(o.partitions, later.partitions)
+	o.rollup = cmp.Or(o.rollup, later.rollup)
 	o.consistency = cmp.Or(o.consistency, later.consistency)
 	o.keysStayInPartition = cmp.Or(o.keysStayInPartition, later.keysStayInPartition)
 	o.movingTime = cmp.Or(o.movingTime, later.movingTime)

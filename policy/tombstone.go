@@ -46,7 +46,7 @@ func (r *Rule) Tombstone() (choice TombstoneChoice, ok bool) {
 	return TombstoneChoice{Tombstone: *r.tombstone, Optional: optional}, true
 }
 
-// tombstonesOf lists the choices among the rules of a table, or none if the first rule decides.
+// tombstonesOf lists the choices among the rules of a table, or none if the first rule gives it a tombstone for certain.
 func tombstonesOf(rules []*Rule) []TombstoneChoice {
 	var choices []TombstoneChoice
 	for _, rule := range rules {
@@ -54,7 +54,7 @@ func tombstonesOf(rules []*Rule) []TombstoneChoice {
 		if !ok {
 			continue
 		}
-		if choice.Optional || choices != nil {
+		if choice.Optional || choices != nil || choice.Tombstone == (Tombstone{}) {
 			choices = append(choices, choice)
 		}
 		if !choice.Optional {
@@ -69,7 +69,8 @@ func parseDeleted(text string) (Tombstone, error) {
 	return Tombstone{Column: column}, err
 }
 
-// parseDeletedWhen checks what needs no server. The word false marks no row, which cancels a later rule's tombstone.
+// parseDeletedWhen checks what needs no server. The word false marks no row,
+// which cancels a later rule's tombstone and a known tool's mark.
 func parseDeletedWhen(condition string) (Tombstone, error) {
 	condition = strings.TrimSpace(condition)
 	if strings.EqualFold(condition, "false") {
