@@ -15,7 +15,16 @@ type Options struct {
 	Users    string // children of <users>: see User
 	// DefaultUser holds further children of the user `default`, such as <databases>.
 	DefaultUser string
+	// StockSettings leaves out [quickSettings], for measurements. [New] sets it for a benchmark.
+	StockSettings bool
 }
+
+// quickSettings go into the default profile, from which the others inherit. They turn off work that never pays on
+// small, short-lived tables: compiling repeated expressions to machine code, sampling stacks, and syncing to disk.
+const quickSettings = `<compile_expressions>0</compile_expressions><compile_aggregate_expressions>0</compile_aggregate_expressions>
+<compile_sort_description>0</compile_sort_description><memory_profiler_step>0</memory_profiler_step>
+<query_profiler_real_time_period_ns>0</query_profiler_real_time_period_ns><query_profiler_cpu_time_period_ns>0</query_profiler_cpu_time_period_ns>
+<log_processors_profiles>0</log_processors_profiles><fsync_metadata>0</fsync_metadata>`
 
 // User describes a user whose password is its name. Extra holds further
 // elements, such as <grants> or <databases>.
@@ -33,9 +42,13 @@ func (s *Server) writeUsers(options Options) error {
 	users := userXML("default", "", "default", "<access_management>1</access_management>"+options.DefaultUser) +
 		User("dashboard", "default", "") + User("checkout", "default", "") + User("ingest", "default", "") +
 		User("viewer", "readonly", "")
+	settings := quickSettings
+	if options.StockSettings {
+		settings = ""
+	}
 	return os.WriteFile(filepath.Join(s.dir, "users.xml"), fmt.Appendf(nil,
-		`<clickhouse><profiles><default/><readonly><readonly>1</readonly></readonly>%s</profiles>
-<quotas><default/></quotas><users>%s</users></clickhouse>`, options.Profiles, users+options.Users), 0o600)
+		`<clickhouse><profiles><default>%s</default><readonly><readonly>1</readonly></readonly>%s</profiles>
+<quotas><default/></quotas><users>%s</users></clickhouse>`, settings, options.Profiles, users+options.Users), 0o600)
 }
 
 func (s *Server) configFile() string { return filepath.Join(s.dir, "config.xml") }
@@ -48,6 +61,7 @@ func (s *Server) writeConfig(options Options) error {
 	return os.WriteFile(s.configFile(), fmt.Appendf(nil,
 		`<clickhouse><users_config>%s</users_config>
 <query_log><database>system</database><table>query_log</table></query_log>
+<memory_worker_period_ms>1000</memory_worker_period_ms>
 <custom_settings_prefixes>SQL_</custom_settings_prefixes>%s</clickhouse>`,
 		filepath.Join(s.dir, "users.xml"), config), 0o600)
 }

@@ -2,8 +2,10 @@ package chtest
 
 import (
 	"crypto/sha512"
+	_ "embed"
 	"encoding/base64"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -13,8 +15,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const engineVersion = "26.7.3-stable.1"
@@ -48,40 +48,27 @@ var installed = sync.OnceValues(func() (engine, error) {
 		return engine{}, err
 	}
 	dir := filepath.Join(cache, "chproxy-dedup", "clickhouse-"+engineVersion)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return engine{}, err
-	}
-	// Test packages run as separate processes, all at once.
-	lock, err := os.Open(dir)
+	lock, err := lockFolder(dir)
 	if err != nil {
 		return engine{}, err
 	}
 	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return engine{}, err
-	}
-	e := engine{filepath.Join(dir, "launcher"), filepath.Join(dir, "libchdb.so")}
+	// The launcher is named after its source, so that no test has to ask the go command whether it is up to date.
+	launcher := fmt.Sprintf("launcher-%08x", crc32.ChecksumIEEE(launcherSource))
+	e := engine{filepath.Join(dir, launcher), filepath.Join(dir, "libchdb.so")}
 	if _, err := os.Stat(e.library); err != nil {
 		if err := download(e.library); err != nil {
 			return engine{}, fmt.Errorf("fetch ClickHouse %s, which needs npm and tar: %w", engineVersion, err)
 		}
 	}
-	return e, Build("chproxy-dedup/internal/testkit/chtest/launcher", e.launcher)
+	if _, err := os.Stat(e.launcher); err != nil {
+		return e, Build("chproxy-dedup/internal/testkit/chtest/launcher", e.launcher)
+	}
+	return e, nil
 })
 
-// Build compiles a command of this module, without cgo. The working directory must be inside the module.
-func Build(pkg, output string) error {
-	command := exec.Command("go", "build", "-buildvcs=false", "-o", output, pkg)
-	command.Env = append(os.Environ(), "CGO_ENABLED=0")
-	return run(command)
-}
-
-func run(command *exec.Cmd) error {
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", command, err, output)
-	}
-	return nil
-}
+//go:embed launcher/main.go
+var launcherSource []byte
 
 func download(library string) error {
 	pkg, ok := enginePackages[runtime.GOOS+"/"+runtime.GOARCH]

@@ -104,5 +104,5 @@ func (s *Server) prepare() ([]string, error) {
 	return []string{engine.launcher, engine.library, "clickhouse",
 		"--config-file", s.configFile(), "--path", filepath.Join(s.dir, "data"),
 		"--listen_host", "127.0.0.1", "--tcp_port", portOf(s.Native), "--http_port", portOf(s.HTTP),
-		"--interactive", "--query", "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP"}, nil
+		"--interactive", "--disable_suggestion", "--query", "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP"}, nil
 }

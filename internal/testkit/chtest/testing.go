@@ -34,6 +34,9 @@ func Main(m *testing.M, shared **Server, options Options) {
 // New starts a server for one test, such as one that kills it.
 func New(t testing.TB, options Options) *Server {
 	t.Helper()
+	if _, measures := t.(*testing.B); measures {
+		options.StockSettings = true
+	}
 	server, err := Start(options)
 	if err != nil {
 		t.Fatal(err)

@@ -3,18 +3,20 @@ package proxytest
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"chproxy-dedup/internal/testkit/chtest"
 )
 
-// Binary builds the command for this test, and returns its path. Linking takes a second or two.
+var built = sync.OnceValues(func() (string, error) { return chtest.BuildShared("chproxy-dedup/cmd/chproxy-dedup") })
+
+// Binary returns the path of the built command. Tests share the file and its folder, and must not write there.
 func Binary(t testing.TB) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "chproxy-dedup")
-	if err := chtest.Build("chproxy-dedup/cmd/chproxy-dedup", path); err != nil {
+	path, err := built()
+	if err != nil {
 		t.Fatal(err)
 	}
 	return path
