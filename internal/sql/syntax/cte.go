@@ -2,14 +2,16 @@ package syntax
 
 import "slices"
 
-// cte is a named subquery. In a recursive one, the name still means the table
-// within anchor, the first arm.
-type cte struct {
+// CTE is a named subquery.
+type CTE struct {
+	Name  string
+	Query *Query
+	// Renames says that a list gives its columns other names.
+	Renames bool
+	// In a recursive one, the name still means the table within anchor, the first arm.
 	body, anchor Span
 	// uses are the names without a database that the body reads.
 	uses []string
-	// renames says that a list gives its columns other names.
-	renames bool
 }
 
 // Binding says whether a name means a common table expression.
@@ -62,17 +64,20 @@ func (p *parser) withItem(name, end int) int {
 	if !p.Is(i, "(") || !p.startsQuery(i) {
 		return p.definition(name, end)
 	}
-	declared, earlier := cte{body: p.Inside(i), renames: p.Is(name+1, "(")}, len(p.Sources)
-	if first := p.subquery(i, nil).first; first != nil {
+	declared, earlier := &CTE{Name: p.Value(name), body: p.Inside(i), Renames: p.Is(name+1, "(")}, len(p.Sources)
+	if first := p.subquery(i).first; first != nil {
 		declared.anchor = first.Span
 	}
+	declared.Query = p.queryAt[i+1]
+	declared.Query.CTE = declared
+	p.current.CTEs = append(p.current.CTEs, declared)
 	for _, source := range p.Sources[earlier:] {
 		if source.Kind == Table && source.DatabaseToken == None && p.Value(source.NameToken) != p.Value(name) {
 			declared.uses = append(declared.uses, p.Value(source.NameToken))
 		}
 	}
 	if p.current.ctes == nil {
-		p.current.ctes = map[string]cte{}
+		p.current.ctes = map[string]*CTE{}
 	}
 	if p.declared == nil {
 		p.declared = map[string]bool{}
@@ -118,23 +123,32 @@ func (s *Source) Binding(name string) Binding {
 // Body returns the query that a name stands for where the source is. It is
 // empty unless the source gives that query's columns and rows in every case.
 func (s *Source) Body(name string) Span {
+	if declared := s.CTE(name); declared != nil {
+		return declared.body
+	}
+	return Span{}
+}
+
+// CTE returns the subquery that a name stands for where the source is. It is
+// nil unless the source gives that query's columns and rows as they are.
+func (s *Source) CTE(name string) *CTE {
 	if binding := s.Binding(name); binding != Bound && binding != Inherited {
-		return Span{}
+		return nil
 	}
 	for scope := range s.Select.Scopes {
 		declared, found := scope.ctes[name]
 		switch {
 		case !found:
-		case scope.recursive || scope.circular || declared.renames || declared.body.Has(s.Span.First):
-			return Span{}
+		case scope.recursive || scope.circular || declared.Renames || declared.body.Has(s.Span.First):
+			return nil
 		default:
-			return declared.body
+			return declared
 		}
 	}
-	return Span{}
+	return nil
 }
 
-func hasCircle(ctes map[string]cte) bool {
+func hasCircle(ctes map[string]*CTE) bool {
 	// Taking out, again and again, those that no other uses leaves only circles and what they use.
 	users := map[string]int{}
 	for _, declared := range ctes {

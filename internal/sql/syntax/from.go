@@ -46,7 +46,7 @@ func (p *parser) from(i, end int) int {
 			i = p.source(Span{i, i + 1}, end)
 		case joined != None && p.Is(joined-2, "ARRAY"):
 			p.current.ArrayJoin = true
-			i = p.expression(joined, end, inArrayJoin)
+			i = p.current.addRareClause(joined-1, p.expression(joined, end, inArrayJoin))
 		case joined != None:
 			i = p.source(Span{i, joined}, end)
 		case p.IsAny(i, "ON", "USING"):
@@ -80,7 +80,7 @@ func (p *parser) source(join Span, end int) int {
 	if first >= end {
 		return first
 	}
-	source := &Source{Select: p.current, JoinSpan: join, DatabaseToken: None, NameToken: None, AliasToken: None}
+	source := &Source{Select: p.current, JoinSpan: join, Join: p.joinAt(join), DatabaseToken: None, NameToken: None, AliasToken: None}
 	p.Sources = append(p.Sources, source)
 	p.current.Sources = append(p.current.Sources, source)
 
@@ -104,6 +104,7 @@ func (p *parser) source(join Span, end int) int {
 		i = source.Sample.End
 	}
 	source.Span = Span{first, min(p.columnList(i), end)}
+	source.Renames = p.Is(source.FinalAfter+1, "(") && source.Span.Has(source.FinalAfter+1) || source.Span.End > i
 	return source.Span.End
 }
 
@@ -129,7 +130,9 @@ func (p *parser) tableName(source *Source, i int) int {
 	source.NameToken, i = i, p.After(i)
 	if p.Is(i, ".") {
 		source.DatabaseToken, source.NameToken, i = source.NameToken, i+1, p.After(i+1)
+		source.Database = p.identAt(source.DatabaseToken)
 	}
+	source.Name = p.identAt(source.NameToken)
 	return i
 }
 
@@ -146,11 +149,11 @@ func (p *parser) tableFunction(name, open int) {
 func (p *parser) derived(open int) {
 	switch inside := p.Inside(open); {
 	case p.startsQuery(open):
-		p.subquery(open, nil)
+		p.subquery(open)
 	case p.Is(inside.First, "VALUES"):
 		p.brackets(open)
 	default:
-		s, outer := p.open(inside.First), p.place
+		s, outer := p.open(inside.First, p.openQuery(inside)), p.place
 		s.Implicit, p.current = true, s
 		p.expression(p.from(inside.First, inside.End), inside.End, inBrackets)
 		p.place = outer
@@ -166,7 +169,7 @@ func (p *parser) alias(source *Source, i int) int {
 		p.Is(i, "COMMENT") && p.At(i+1).Kind == sqltext.String:
 		return i
 	}
-	source.AliasToken = i
+	source.AliasToken, source.Alias = i, p.identAt(i)
 	return p.After(i)
 }
 

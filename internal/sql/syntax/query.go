@@ -2,7 +2,7 @@ package syntax
 
 import "chproxy-dedup/internal/sql/sqltext"
 
-// parser recurses only into brackets.
+// parser is the first pass. It recurses only into brackets.
 type parser struct {
 	*Statement
 	place
@@ -17,7 +17,7 @@ type place struct {
 }
 
 func newParser(text *sqltext.Text) *parser {
-	return &parser{Statement: &Statement{Text: text, closing: matchBrackets(text)}}
+	return &parser{Statement: &Statement{Text: text, closing: matchBrackets(text), queryAt: map[int]*Query{}}}
 }
 
 func (p *parser) statement(span Span) {
@@ -26,7 +26,7 @@ func (p *parser) statement(span Span) {
 		return
 	}
 	if p.Kind == sqltext.Other && !p.IsAny(0, "EXECUTE", "CREATE", "INSERT", "DROP", "ALTER") && !p.startsQuery(0) {
-		span.First = p.query(span, nil).end
+		span.First = p.query(span).end
 	}
 	p.preamble(span)
 }
@@ -50,7 +50,7 @@ func (p *parser) preamble(span Span) {
 		case p.IsAny(i, "CREATE", "REPLACE") && !p.IsAny(i-1, "INTO", "."):
 			defining, i = true, i+1
 		case p.startsQuery(i) && (!defining || p.Is(i-1, "AS")) && !p.namesTarget(i):
-			defining, i = false, p.query(Span{i, span.End}, nil).end
+			defining, i = false, p.query(Span{i, span.End}).end
 		case p.Is(i, "SETTINGS") && !p.namesTarget(i):
 			list, next := p.SettingsAt(i + 1)
 			p.Shared, i = append(p.Shared, list...), next
@@ -105,20 +105,38 @@ type parsed struct {
 	several bool // it has more arms
 }
 
-// query reads SELECTs joined by set operators. The WITH of the first reaches
+// query reads the query that begins a span.
+func (p *parser) query(span Span) parsed {
+	q := p.openQuery(span)
+	whole := p.arms(span, q, nil)
+	q.Span.End = whole.end
+	return whole
+}
+
+func (p *parser) openQuery(span Span) *Query {
+	q := &Query{Span: span}
+	p.queryAt[span.First] = q
+	if p.current == nil {
+		p.Queries = append(p.Queries, q)
+	}
+	return q
+}
+
+// arms adds SELECTs joined by set operators to a query. The WITH of the first reaches
 // the others, unless parentheses group it with another.
-func (p *parser) query(span Span, firstArm *Select) parsed {
-	whole := p.arm(span, firstArm)
+func (p *parser) arms(span Span, q *Query, firstArm *Select) parsed {
+	whole := p.arm(span, q, firstArm)
 	last := whole.first
 	if !whole.several {
 		firstArm = whole.first
 	}
 	for whole.end < span.End && p.isSetOperator(whole.end) {
 		i := whole.end + 1
+		q.Distinct = q.Distinct || !p.Is(whole.end, "UNION") || !p.Is(i, "ALL")
 		if p.IsAny(i, "ALL", "DISTINCT") {
 			i++
 		}
-		next := p.arm(Span{i, span.End}, firstArm)
+		next := p.arm(Span{i, span.End}, q, firstArm)
 		last, whole.end, whole.several = next.first, next.end, true
 	}
 	if p.current == nil && last != nil {
@@ -127,7 +145,7 @@ func (p *parser) query(span Span, firstArm *Select) parsed {
 	return whole
 }
 
-func (p *parser) arm(span Span, firstArm *Select) parsed {
+func (p *parser) arm(span Span, q *Query, firstArm *Select) parsed {
 	i := span.First
 	switch {
 	case p.Is(i, "EXPLAIN"):
@@ -137,9 +155,9 @@ func (p *parser) arm(span Span, firstArm *Select) parsed {
 		p.place = outer
 		return parsed{end: span.End}
 	case p.Is(i, "(") && p.startsQuery(i):
-		return p.subquery(i, firstArm)
+		return p.bracketedArms(i, q, firstArm)
 	}
-	s := p.open(i)
+	s := p.open(i, q)
 	s.firstArm = firstArm
 	outer := p.place
 	p.current, p.sealed = s, false
@@ -150,16 +168,19 @@ func (p *parser) arm(span Span, firstArm *Select) parsed {
 }
 
 // subquery reads the query in the brackets that open at token i.
-func (p *parser) subquery(i int, firstArm *Select) parsed {
+func (p *parser) subquery(i int) parsed { return p.bracketedArms(i, p.openQuery(p.Inside(i)), nil) }
+
+func (p *parser) bracketedArms(i int, q *Query, firstArm *Select) parsed {
 	inside := p.Inside(i)
-	query := p.query(inside, firstArm)
+	query := p.arms(inside, q, firstArm)
 	p.preamble(Span{query.end, inside.End})
 	query.end = p.After(i)
 	return query
 }
 
-func (p *parser) open(first int) *Select {
-	s := &Select{Span: Span{First: first}, Parent: p.current, Sealed: p.sealed, Remote: p.remote, Global: p.global}
+func (p *parser) open(first int, q *Query) *Select {
+	s := &Select{Span: Span{First: first}, Query: q, Parent: p.current, Sealed: p.sealed, Remote: p.remote, Global: p.global}
+	q.Arms = append(q.Arms, s)
 	if s.Parent != nil {
 		s.Parent.Children = append(s.Parent.Children, s)
 	}
@@ -170,9 +191,9 @@ func (p *parser) open(first int) *Select {
 func (p *parser) close(s *Select, end int) {
 	s.Span.End = end
 	for i := s.Span.First; i < end; i = p.After(i) {
-		if p.IsAny(i, "OFFSET", "FETCH") && !s.LimitSpan.Has(i) || p.IsAny(i, "ROLLUP", "CUBE", "SETS") && s.GroupBySpan.Has(i) {
-			s.Other = true
-		}
+		s.Subtotals = s.Subtotals || p.IsAny(i, "ROLLUP", "CUBE", "SETS") && (s.GroupBySpan.Has(i) || p.Is(i-1, "WITH") && i > s.WithSpan.End)
+		s.Totals = s.Totals || p.Is(i, "TOTALS") && p.Is(i-1, "WITH") && i > s.WithSpan.End
+		s.Other = s.Other || s.Subtotals || p.IsAny(i, "OFFSET", "FETCH") && !s.LimitSpan.Has(i)
 	}
 	p.Selects = append(p.Selects, s)
 }
@@ -219,6 +240,7 @@ func (p *parser) clause(i, end int) int {
 	case p.Is(i, "LIMIT"):
 		if !s.LimitSpan.Empty() {
 			s.Reshapes, s.Other = true, true
+			s.addRareClause(s.LimitSpan.First-1, s.LimitSpan.End)
 		}
 		s.LimitSpan = body(i + 1)
 		return s.LimitSpan.End
@@ -233,18 +255,25 @@ func (p *parser) clause(i, end int) int {
 		return i
 	case p.Is(i, "("):
 		p.brackets(i)
-		return p.After(i)
+		return s.addRareClause(i, p.After(i))
 	case p.Is(i, "GROUP"):
 		s.Reshapes, s.GroupBySpan = true, body(i+2)
 		return s.GroupBySpan.End
 	case p.Is(i, "HAVING"):
 		s.Reshapes, s.HavingSpan = true, body(i+1)
 		return s.HavingSpan.End
-	case p.Is(i, "WITH"):
-		i++
 	}
 	s.Reshapes, s.Other = true, true
-	return body(i + 1).End
+	if p.Is(i, "WITH") { // TOTALS, ROLLUP or CUBE
+		return s.addRareClause(i, body(i+2).End)
+	}
+	return s.addRareClause(i, body(i+1).End)
+}
+
+// addRareClause returns end.
+func (s *Select) addRareClause(first, end int) int {
+	s.rareClauses = append(s.rareClauses, Span{first, end})
+	return end
 }
 
 // list reads the result's columns.
@@ -256,11 +285,12 @@ func (p *parser) list(i, end int) int {
 		if i++; p.Is(i, "ON") && p.Is(i+1, "(") {
 			s.Distinct, s.Other = false, true
 			p.brackets(i + 1)
-			i = p.After(i + 1)
+			i = s.addRareClause(i, p.After(i+1))
 		}
 	}
 	if p.Is(i, "TOP") && (p.At(i+1).Kind == sqltext.Number || p.Is(i+1, "(")) {
-		s.Reshapes, s.Other, i = true, true, p.After(i+1)
+		s.Reshapes, s.Other = true, true
+		i = s.addRareClause(i, p.After(i+1))
 		if p.Is(i, "WITH") && p.Is(i+1, "TIES") {
 			i += 2
 		}

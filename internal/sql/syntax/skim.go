@@ -93,7 +93,7 @@ func (p *parser) word(i, end int, operandDue bool) (int, bool) {
 		p.addAlias(i)
 		return next, false
 	case (p.Is(i, "SELECT") || p.sealed && p.Is(i-1, "(")) && p.startsQuery(i):
-		return p.query(Span{i, end}, nil).end, false
+		return p.query(Span{i, end}).end, false
 	case p.Is(i, "JOIN"), p.Is(i, "FROM") && !p.continuesWithFrom(i):
 		p.Doubtful = p.Doubtful || p.startsSource(next)
 		return next, !operandDue
@@ -126,7 +126,7 @@ func (p *parser) operand(i, next int) bool {
 	case p.IsAny(i, prefixWords...):
 		return !p.IsAny(next, clauseWords...) && !p.IsAny(next, infixWords...) || p.Is(next, "WHEN")
 	case p.Is(next, "("), p.passesFunction(i):
-		p.Calls = append(p.Calls, Use{i, p.current})
+		p.Calls = append(p.Calls, Use{p.Value(i), i, p.current})
 	case p.Is(next, ".") && p.current != nil:
 		p.current.PathTokens = append(p.current.PathTokens, i)
 	}
@@ -173,7 +173,7 @@ func (p *parser) brackets(i int) {
 		p.expression(inside.First, inside.End, inBrackets)
 		p.place = outer
 	case p.Is(i, "(") && p.startsQuery(i):
-		p.subquery(i, nil)
+		p.subquery(i)
 	case p.IsAny(i-1, fromFunctions...):
 		p.parts(p.Split(inside, "FROM"))
 	case p.Is(i-1, "position"):
@@ -214,7 +214,7 @@ func (p *parser) inOperand(in int) int {
 		outer := p.place
 		p.global = p.global || p.Is(in-1, "GLOBAL") || p.Is(in-2, "GLOBAL")
 		if inside := p.Inside(i); p.startsQuery(i) {
-			p.subquery(i, nil)
+			p.subquery(i)
 		} else {
 			p.expression(inside.First, inside.End, inBrackets)
 		}
@@ -257,6 +257,10 @@ func (p *parser) inName(i int) int {
 		p.current.PathTokens = append(p.current.PathTokens, first)
 	}
 	p.Sources = append(p.Sources, source)
+	if p.inSourceAt == nil {
+		p.inSourceAt = map[int]*Source{}
+	}
+	p.inSourceAt[first] = source
 	p.subqueries++
 	return end
 }

@@ -1,9 +1,9 @@
-// Package syntax locates what a statement reads: its SELECTs, their clauses
-// and every table reference, as positions in the tokens.
+// Package syntax parses a statement into one tree: its queries, their clauses and
+// sources, and their expressions. Every node keeps its span, so that the text can be spliced.
 //
-// It knows only as much grammar as that takes, so it accepts any syntax
-// between the keywords that matter. It never fails. Where it meets a keyword
-// that it cannot account for, it says so, and the server can be asked.
+// Parsing never fails, and takes two passes. The first finds every SELECT, clause and table.
+// It accepts any syntax between the keywords that matter, and says where it is in doubt.
+// The second builds the expressions, and leaves an [Opaque] node for one that it does not know.
 package syntax
 
 import "chproxy-dedup/internal/sql/sqltext"
@@ -21,15 +21,23 @@ func (s Span) Empty() bool { return s.End <= s.First }
 // Has reports whether token i lies in the span.
 func (s Span) Has(i int) bool { return s.First <= i && i < s.End }
 
-// Statement is the structure of a statement or of an expression.
+// Contains reports whether another span lies within this one.
+func (s Span) Contains(other Span) bool { return s.First <= other.First && other.End <= s.End }
+
+// Statement is the tree of a statement, or of a list of expressions.
+// It is immutable, unless its literals are watched.
 type Statement struct {
 	*sqltext.Text
+	// Queries are those that lie in no SELECT: the statement's own, or the subqueries of a mutation or an expression.
+	Queries []*Query
+	// Exprs are the items of a list of expressions.
+	Exprs []*Expr
 	// Selects come in the order in which they end, so inner ones first.
 	Selects []*Select
 	// Sources are the items of every FROM, and the names that follow IN.
 	Sources []*Source
-	// Calls are the names of the functions called in expressions, and the names
-	// that may pass a function to APPLY or to a higher-order one.
+	// Calls are the names of the functions called in expressions, opaque ones included,
+	// and the names that may pass a function to APPLY or to a higher-order one.
 	Calls []Use
 	// Shared are the settings that apply to the whole statement.
 	Shared []sqltext.Setting
@@ -42,119 +50,40 @@ type Statement struct {
 	closing []int32
 	// declared are the names of all named subqueries.
 	declared map[string]bool
+	// queryAt and inSourceAt are keyed by the first token.
+	queryAt    map[int]*Query
+	inSourceAt map[int]*Source
+	// watched is nil unless WatchLiterals was called.
+	watched map[int]bool
 }
 
-// Use is a token, and the SELECT that it belongs to, if any.
+// Use is a function's name, and the SELECT that it belongs to, if any.
 type Use struct {
+	Name   string
 	Token  int
 	Select *Select
 }
 
-// Select is one SELECT, without the other arms of its set operation.
-type Select struct {
-	Span     Span
-	Parent   *Select
-	Children []*Select
-	// Implicit is set if the keyword is missing, as in a join in parentheses.
-	Implicit bool
-	// Sealed is set within view() and EXPLAIN, which are analysed on their own.
-	Sealed bool
-	// Remote is set within the arguments of remote() and cluster().
-	Remote bool
-	// Global is set beneath GLOBAL IN and GLOBAL JOIN.
-	Global bool
-
-	// Aliases maps the alias of each expression to its token. It may hold
-	// keywords too, where one stands in an alias's place.
-	Aliases map[string]int
-	// ParamAlias says that a parameter gives one of the aliases.
-	ParamAlias bool
-	// Definitions are the items of WITH that are expressions, with their aliases.
-	DefinitionSpans []Span
-	Sources         []*Source
-	// The clauses, without their keywords.
-	WithSpan, ListSpan, FromSpan, PrewhereSpan, WhereSpan, GroupBySpan, HavingSpan, OrderBySpan, LimitSpan Span
-	Settings                                                                                               []sqltext.Setting
-	// Reshapes is set by DISTINCT, TOP, GROUP BY, HAVING, WINDOW, QUALIFY and a second LIMIT.
-	Reshapes bool
-	// Distinct is set by DISTINCT without ON.
-	Distinct bool
-	// Other is set by whatever else may choose, add or count rows: TOP, DISTINCT ON, WINDOW, QUALIFY,
-	// a second LIMIT, OFFSET or FETCH outside LIMIT, TOTALS, ROLLUP, CUBE and GROUPING SETS.
-	Other     bool
-	ArrayJoin bool
-	// Stars are the asterisks that stand for columns.
-	StarTokens []int
-	// Matchers are the last tokens of COLUMNS('pattern') and * LIKE 'pattern'.
-	MatcherTokens []int
-	// Paths are the first tokens of the dotted names.
-	PathTokens []int
-
-	ctes      map[string]cte
-	circular  bool
-	recursive bool
-	firstArm  *Select // whose WITH reaches this arm
-}
-
-// Scopes yields the SELECT and all whose aliases can reach into it: those
-// around it, and the first arm of each one's set operation. A nil SELECT has none.
-func (s *Select) Scopes(yield func(*Select) bool) {
-	for ; s != nil; s = s.Parent {
-		for arm := s; arm != nil; arm = arm.firstArm {
-			if !yield(arm) {
-				return
-			}
-		}
-	}
-}
-
-// Kind is what a source is.
-type Kind uint8
-
-// The kinds of source.
-const (
-	Table Kind = iota
-	Function
-	Subquery
-)
-
-// None stands for a token that is absent.
-const None = -1
-
-// Source is something that rows are read from.
-type Source struct {
-	Kind   Kind
-	Select *Select
-	// In marks the right side of IN, which may also be a column or an alias.
-	In bool
-	// Span is all of it, and Primary what comes before the alias.
-	Span, Primary Span
-	// Database, Name and Alias are a name, a string or the start of a parameter.
-	DatabaseToken, NameToken, AliasToken int
-	ArgSpans                             []Span
-	// FinalAfter is the token that FINAL follows, or would.
-	FinalAfter int
-	Final      bool
-	Sample     Span // with its keyword
-	// Join is the keywords or the comma before the source.
-	JoinSpan Span
-	// On and Using are the join's condition, without the keyword.
-	OnSpan, UsingSpan Span
-}
-
-// Parse finds the structure of a statement.
+// Parse parses a statement.
 func Parse(text *sqltext.Text) *Statement {
 	p := newParser(text)
-	p.statement(Span{0, len(text.Tokens)})
+	p.statement(p.Whole())
+	p.newBuilder().selects()
 	return p.Statement
 }
 
-// ParseExpression finds the structure of an expression, such as a filter.
+// ParseExpression parses a list of expressions, such as a filter or a key, into Exprs.
 func ParseExpression(text *sqltext.Text) *Statement {
 	p := newParser(text)
 	p.expression(0, len(text.Tokens), inBrackets)
+	b := p.newBuilder()
+	p.Exprs = b.roots(p.Whole())
+	b.selects()
 	return p.Statement
 }
+
+// Whole is the span of all tokens.
+func (s *Statement) Whole() Span { return Span{0, len(s.Tokens)} }
 
 // After returns the token that follows token i, or the brackets that i opens.
 func (s *Statement) After(i int) int {
@@ -181,14 +110,6 @@ func (s *Statement) Split(span Span, separator string) []Span {
 
 // Inside returns what the brackets that open at token i hold.
 func (s *Statement) Inside(i int) Span { return Span{i + 1, int(s.closing[i])} }
-
-// Spelling returns a span as it was written.
-func (s *Statement) Spelling(span Span) string {
-	if span.Empty() {
-		return ""
-	}
-	return s.SQL[s.At(span.First).Start:s.At(span.End-1).End]
-}
 
 // IsMatcher reports whether token i selects columns by a pattern, as COLUMNS(…) and * LIKE do.
 func (s *Statement) IsMatcher(i int) bool {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -106,15 +107,38 @@ func FuzzParseEndsWithSpansInsideTheText(f *testing.F) {
 	for _, c := range tableCases {
 		f.Add(c.sql)
 	}
+	for sql := range treeCases {
+		f.Add("SELECT " + sql[:min(len(sql), 200)])
+	}
 	f.Fuzz(func(t *testing.T, sql string) {
 		text := sqltext.Scan(sql)
 		if text.Depth > syntax.MaxDepth {
 			return
 		}
-		for _, source := range syntax.Parse(text).Sources {
-			if source.Span.Empty() || source.Span.End > len(text.Tokens) {
-				t.Errorf("source at %v of %d tokens", source.Span, len(text.Tokens))
+		for _, parsed := range []*syntax.Statement{syntax.Parse(text), syntax.ParseExpression(text)} {
+			for _, source := range parsed.Sources {
+				if source.Span.Empty() || source.Span.End > len(text.Tokens) {
+					t.Errorf("source at %v of %d tokens", source.Span, len(text.Tokens))
+				}
 			}
+			roots, binder := parsed.Exprs, bind.New(parsed, bind.Env{})
+			for _, s := range parsed.Selects {
+				roots = append(roots, s.Roots()...)
+				binder.Outputs(s)
+				binder.Aggregates(s)
+			}
+			for e := range syntax.Walk(roots...) {
+				within := parsed.Whole()
+				if e.Parent != nil {
+					within = e.Parent.Span
+				}
+				if !within.Contains(e.Outer) || !e.Outer.Contains(e.Span) {
+					t.Errorf("a node at %v and %v lies outside %v", e.Span, e.Outer, within)
+				}
+				binder.Same(e, e)
+			}
+			binder.TableUses(roots...)
+			binder.Volatility(roots...)
 		}
 	})
 }
