@@ -1,22 +1,25 @@
 package rewrite
 
-import "chproxy-dedup/rewrite/internal/exact"
+import (
+	"chproxy-dedup/internal/schema"
+	"chproxy-dedup/rewrite/internal/exact"
+)
 
 // Name identifies a table by its Database and its Table.
-type Name = exact.Name
+type Name = schema.Name
 
 // Table is the shape of a table or view, as system.tables has it. A table with
 // rows needs its Name, Engine, EngineArgs, SortingKey, PartitionKey and Columns,
-// and a view its Query. [exact.Table] lists the other fields.
-type Table = exact.Table
+// and a view its Query. [schema.Table] lists the other fields.
+type Table = schema.Table
 
 // Column is the Name and Type of a column. Its Kind is the default_kind of
 // system.columns, such as MATERIALIZED.
-type Column = exact.Column
+type Column = schema.Column
 
 // Pattern selects the tables of a Database by the regular expression Table.
 // Database is one too if DatabaseIsRegexp is set.
-type Pattern = exact.Pattern
+type Pattern = schema.Pattern
 
 // Setting is the Value of a ClickHouse setting for one caller. It is Unknown if
 // the server has no such setting, and Fixed if the caller may not change it.

@@ -7,6 +7,6 @@ import "chproxy-dedup/internal/upstream/catalog"
 func ComputesColumn(table *catalog.Table, column string) bool {
 	computed := volatileColumns{}
 	computed.addDefaults(table, suppliesNothing)
-	computed.addAliases(table.AsSelect)
+	computed.addAliases(table.Query)
 	return computed.has(column)
 }

@@ -47,7 +47,7 @@ func (p *Plan) Explain() Explanation {
 	}
 	if p.graph != nil {
 		for _, store := range p.graph.Stores {
-			e.Windows = append(e.Windows, ExplainedWindow{store.Table.ID().String(), store.Window.Blocks})
+			e.Windows = append(e.Windows, ExplainedWindow{store.Table.Name.String(), store.Window.Blocks})
 		}
 	}
 	for _, hazard := range trial.verdict.hazards {

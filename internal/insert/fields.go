@@ -21,7 +21,7 @@ type fields struct {
 func listedFields(clause *sqltext.InsertClause, table *catalog.Table) fields {
 	if clause.Columns == nil && !clause.ColumnPattern {
 		return fields{columns: slices.DeleteFunc(slices.Clone(table.Columns), func(c catalog.Column) bool {
-			return !isInsertable(c) || c.DefaultKind == "EPHEMERAL"
+			return !isInsertable(c) || c.Kind == "EPHEMERAL"
 		})}
 	}
 	var listed []catalog.Column

@@ -34,7 +34,7 @@ func (p *Plan) Reach() (names []catalog.Name) {
 		return nil
 	}
 	for _, table := range p.graph.tables {
-		names = append(names, table.ID())
+		names = append(names, table.Name)
 	}
 	return names
 }
@@ -49,7 +49,7 @@ func (g *Graph) visibleHazards() []Hazard {
 }
 
 func (g *Graph) hasUnreplicatedStore() bool {
-	return slices.ContainsFunc(g.Stores, func(store Store) bool { return !store.Table.Replicated })
+	return slices.ContainsFunc(g.Stores, func(store Store) bool { return !store.Table.Traits().Replicated })
 }
 
 // windowed returns the stores that can drop an insert.
@@ -103,9 +103,9 @@ func (w *walk) follow(ctx context.Context, name catalog.Name, from *catalog.Tabl
 			return err
 		}
 	}
-	if table == nil || table.CreateQuery == "" {
+	if table == nil || table.Definition == "" {
 		w.add(Hazard{
-			Reason: Hidden, Table: from.ID(), Unsafe: true,
+			Reason: Hidden, Table: from.Name, Unsafe: true,
 			Cause:  fmt.Sprintf("its rows go on to %s, whose definition the proxy cannot see", name),
 			Remedy: "Give the policy a `catalog` account with SHOW TABLES and SHOW COLUMNS on it",
 		})
@@ -126,7 +126,7 @@ func (w *walk) visit(ctx context.Context, table *catalog.Table, in rows) error {
 	computed.addDefaults(table, in.supplied)
 	in.volatile = computed
 	// Views may form a ring, and several may lead to one table.
-	key := fmt.Sprint(table.ID().SQL(), computed, in.fromView)
+	key := fmt.Sprint(table.Name.SQL(), computed, in.fromView)
 	if w.seen[key] {
 		return nil
 	}
@@ -161,10 +161,10 @@ func (w *walk) enter(ctx context.Context, table *catalog.Table, in rows) error {
 		return w.enterTarget(ctx, table, in)
 	case e.Tokens == engine.ForwardsTokens: // only to its views
 	case e.Tokens == engine.IgnoresTokens:
-		w.add(Hazard{Reason: Engine, Table: table.ID(), Cause: "the " + table.Engine + " engine ignores tokens"})
+		w.add(Hazard{Reason: Engine, Table: table.Name, Cause: "the " + table.Engine + " engine ignores tokens"})
 	default:
 		w.add(Hazard{
-			Reason: Engine, Table: table.ID(), Unsafe: true,
+			Reason: Engine, Table: table.Name, Unsafe: true,
 			Cause: "the proxy cannot safely add a token to an insert that reaches the " + table.Engine + " engine",
 		})
 	}
@@ -182,7 +182,7 @@ func (w *walk) enterTarget(ctx context.Context, table *catalog.Table, in rows) e
 func (w *walk) visitView(ctx context.Context, view *catalog.Table, in rows) error {
 	w.views, in.fromView = true, true
 	in.volatile = maps.Clone(in.volatile)
-	in.volatile.addAliases(view.AsSelect)
+	in.volatile.addAliases(view.Query)
 	return w.visit(ctx, view, in)
 }
 
@@ -192,7 +192,7 @@ func (w *walk) enterStore(ctx context.Context, table *catalog.Table, in rows) er
 		return err
 	}
 	store := Store{Table: table, Window: window}
-	if window.Blocks > 0 && !table.Replicated {
+	if window.Blocks > 0 && !table.Traits().Replicated {
 		kept, err := w.view.MutationsKept(ctx, table)
 		if err != nil {
 			return err
@@ -203,17 +203,17 @@ func (w *walk) enterStore(ctx context.Context, table *catalog.Table, in rows) er
 		w.Stores = append(w.Stores, store)
 	}
 	if window.Blocks == 0 {
-		w.add(missingWindow(table.ID(), window, in.fromView))
+		w.add(missingWindow(table.Name, window, in.fromView))
 	}
 	if moves := in.volatile.in(table.PartitionKey); moves != volatile.Steady {
 		// After a partial commit, rows that move into a stored partition would be dropped.
 		w.add(Hazard{
-			Reason: InsertTimePartition, Table: table.ID(), Unsafe: moves == volatile.Random,
+			Reason: InsertTimePartition, Table: table.Name, Unsafe: moves == volatile.Random,
 			Cause:  "its partition key " + table.PartitionKey + " is computed on insert, so a retry can land in another partition",
 			Remedy: "Send the key's columns with the data",
 		})
 	}
-	if table.Replicated && in.replicasPerShard > 0 {
+	if table.Traits().Replicated && in.replicasPerShard > 0 {
 		return w.checkReplicas(ctx, table, in.replicasPerShard)
 	}
 	return nil

@@ -39,7 +39,7 @@ func (p *Plan) Invitation(ctx context.Context, format protocol.Format) (Invitati
 	}
 	settings := maps.Clone(p.settings.request)
 	delete(settings, "log_comment")
-	shape := []string{p.stmt.Login.User, p.text.SQL, p.name.SQL(), table.CreateQuery, p.settings.value("session_timezone")}
+	shape := []string{p.stmt.Login.User, p.text.SQL, p.name.SQL(), table.Definition, p.settings.value("session_timezone")}
 	p.invitation = sha256.Sum256(fmt.Appendf(nil, "%v %q %q", format, shape, sortedPairs(settings)))
 	if !mayReuse {
 		return Invitation{}, false

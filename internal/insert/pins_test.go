@@ -14,7 +14,7 @@ import (
 
 // No older server can run here, so these are described by the settings that they know.
 func TestPinsFollowTheServersVersion(t *testing.T) {
-	replicated := []Store{{Table: &catalog.Table{Replicated: true}}}
+	replicated := []Store{{Table: &catalog.Table{Engine: "ReplicatedMergeTree"}}}
 	for name, c := range map[string]struct {
 		major, minor int
 		known        map[string]string

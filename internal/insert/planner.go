@@ -101,7 +101,7 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 	if table == nil || p.settings.isOn("readonly") {
 		return err
 	}
-	p.Table = metrics.Label(table.ID().String())
+	p.Table = metrics.Label(table.Name.String())
 	if p.graph, err = survey(ctx, p.view, table, time.Time{}, listedFields(p.text.Insert, table).supplies); err != nil {
 		return err
 	}
@@ -195,11 +195,11 @@ func targetName(ctx context.Context, stmt *statement.Statement, clause *sqltext.
 // rule lets a Distributed table or a view follow the table beneath it. Where
 // rules set a mode for both, the more cautious one wins.
 func (g *Graph) rule(current *policy.Policy) policy.Insert {
-	rule := current.Insert(g.tables[0].Database, g.tables[0].Name)
+	rule := current.Insert(g.tables[0].Name.Database, g.tables[0].Name.Table)
 	if g.beneath == nil {
 		return rule
 	}
-	beneath := current.Insert(g.beneath.Database, g.beneath.Name)
+	beneath := current.Insert(g.beneath.Name.Database, g.beneath.Name.Table)
 	if beneath.Line != 0 && (rule.Line == 0 || beneath.Token.Looser(rule.Token)) {
 		rule.Token, rule.Line = beneath.Token, beneath.Line
 	}

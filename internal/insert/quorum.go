@@ -11,7 +11,7 @@ import (
 const quorumSetting = "insert_quorum"
 
 func (g *Graph) hasReplicatedStore() bool {
-	return slices.ContainsFunc(g.Stores, func(store Store) bool { return store.Table.Replicated })
+	return slices.ContainsFunc(g.Stores, func(store Store) bool { return store.Table.Traits().Replicated })
 }
 
 // quorumSettings are what the rule's quorum adds. They avoid the queue where that is only the server's

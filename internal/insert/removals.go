@@ -78,7 +78,7 @@ func (r *removals) describe(ctx context.Context, at place, stores []Store, fresh
 	if !fresh {
 		var reach catalog.Reach
 		for _, store := range stores {
-			reach.Names = append(reach.Names, store.Table.ID())
+			reach.Names = append(reach.Names, store.Table.Name)
 		}
 		since = r.catalog.ChangedAt(reach, since.Add(-catalog.MaxAge))
 	}
@@ -127,7 +127,7 @@ func (l *ledger) marks(stores []Store, since time.Time) (_ string, known bool) {
 	defer l.mu.Unlock()
 	var marks []string
 	for _, store := range stores {
-		name := store.Table.ID()
+		name := store.Table.Name
 		h := l.tables[name]
 		if h == nil || h.store.Table.UUID != store.Table.UUID || h.asked.Before(since) {
 			return "", false
@@ -137,7 +137,7 @@ func (l *ledger) marks(stores []Store, since time.Time) (_ string, known bool) {
 			marks = append(marks, fmt.Sprintf("%s deleted %d %d", name, h.deletion, h.highest))
 		}
 		// A replicated table clears the window of a partition that leaves it.
-		if at := l.moves[name]; at != "" && !store.Table.Replicated {
+		if at := l.moves[name]; at != "" && !store.Table.Traits().Replicated {
 			marks = append(marks, fmt.Sprintf("%s moved %s", name, at))
 		}
 	}
@@ -150,8 +150,8 @@ func (l *ledger) want(stores []Store) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, store := range stores {
-		l.wanted[store.Table.ID()] = store
-		if h := l.tables[store.Table.ID()]; h != nil {
+		l.wanted[store.Table.Name] = store
+		if h := l.tables[store.Table.Name]; h != nil {
 			h.used = time.Now()
 		}
 	}
@@ -173,7 +173,7 @@ func (l *ledger) due(stores []Store, fresh bool) map[catalog.Name]Store {
 	maps.Copy(due, l.wanted)
 	clear(l.wanted)
 	for _, store := range stores {
-		due[store.Table.ID()] = store
+		due[store.Table.Name] = store
 	}
 	return due
 }

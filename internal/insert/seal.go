@@ -128,7 +128,7 @@ func (p *Plan) chooseToken(byContent string, constant, omits bool) string {
 // for the sake of a column that is not in the column list. A shard hashes what
 // the Distributed table has filled in, and older servers hash all defaults.
 func (p *Plan) hashesComputedColumns() bool {
-	forwarded := func(c catalog.Column) bool { return c.DefaultKind == "DEFAULT" && p.graph.computed.has(c.Name) }
+	forwarded := func(c catalog.Column) bool { return c.Kind == "DEFAULT" && p.graph.computed.has(c.Name) }
 	return len(p.graph.computed) > 0 && !p.settings.server.AtLeast(26, 2) ||
 		p.graph.distributed && slices.ContainsFunc(p.graph.tables[0].Columns, forwarded)
 }

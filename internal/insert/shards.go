@@ -14,7 +14,7 @@ func (w *walk) enterShards(ctx context.Context, table *catalog.Table, in rows) e
 	w.sharded = true
 	if in.fromView || w.distributed {
 		w.add(Hazard{
-			Reason: ViewToDistributed, Table: table.ID(), Unsafe: true,
+			Reason: ViewToDistributed, Table: table.Name, Unsafe: true,
 			Cause:  "it is a Distributed table fed by a view or by another one, where a token makes shards drop new rows",
 			Remedy: "Write to the local table instead",
 		})
@@ -27,7 +27,7 @@ func (w *walk) enterShards(ctx context.Context, table *catalog.Table, in rows) e
 	}
 	if cluster == nil {
 		w.add(Hazard{
-			Reason: Hidden, Table: table.ID(), Unsafe: true, Cause: "the proxy cannot see the shards of its cluster",
+			Reason: Hidden, Table: table.Name, Unsafe: true, Cause: "the proxy cannot see the shards of its cluster",
 			Remedy: "Give the policy a `catalog` account with SELECT on system.clusters",
 		})
 		return nil
@@ -42,7 +42,7 @@ func (w *walk) enterShards(ctx context.Context, table *catalog.Table, in rows) e
 func (w *walk) checkSharding(table *catalog.Table, computed volatileColumns) {
 	if table.ShardingKey == "" || computed.in(table.ShardingKey) != volatile.Steady {
 		w.add(Hazard{
-			Reason: RandomSharding, Table: table.ID(), Unsafe: true,
+			Reason: RandomSharding, Table: table.Name, Unsafe: true,
 			Cause:  "a retry's rows can go to other shards than the first attempt's",
 			Remedy: "Shard by an expression of columns that the client sends",
 		})
@@ -56,7 +56,7 @@ func (w *walk) checkLayout(table *catalog.Table, cluster *catalog.Cluster) int {
 		fewest = min(fewest, len(replicas))
 		for _, replica := range replicas {
 			if other, taken := shardOf[replica]; taken && other != shard {
-				w.add(sharedShards(table.ID(), "two of its shards are on one server"))
+				w.add(sharedShards(table.Name, "two of its shards are on one server"))
 			}
 			shardOf[replica] = shard
 		}
@@ -66,17 +66,17 @@ func (w *walk) checkLayout(table *catalog.Table, cluster *catalog.Cluster) int {
 
 // checkReplicas catches a cluster that lists the replicas of one table as its shards.
 func (w *walk) checkReplicas(ctx context.Context, table *catalog.Table, perShard int) error {
-	replicas, err := w.view.Replicas(ctx, table.ID())
+	replicas, err := w.view.Replicas(ctx, table.Name)
 	switch {
 	case err != nil && !catalog.Forbidden(err):
 		return err
 	case replicas == 0:
 		w.add(Hazard{
-			Reason: Hidden, Table: table.ID(), Unsafe: true, Cause: "the proxy cannot see whether it is replicated across shards",
+			Reason: Hidden, Table: table.Name, Unsafe: true, Cause: "the proxy cannot see whether it is replicated across shards",
 			Remedy: "Give the policy a `catalog` account with SELECT on system.replicas",
 		})
 	case replicas > perShard:
-		w.add(sharedShards(table.ID(), "it has more replicas than a shard has servers"))
+		w.add(sharedShards(table.Name, "it has more replicas than a shard has servers"))
 	}
 	return nil
 }

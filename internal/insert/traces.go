@@ -71,7 +71,7 @@ func (t *tracer) read(ctx context.Context, tables map[catalog.Name]Store) (trace
 	var all, unreplicated []catalog.Name
 	for name, store := range tables {
 		all = append(all, name)
-		if !store.Table.Replicated {
+		if !store.Table.Traits().Replicated {
 			unreplicated = append(unreplicated, name)
 		}
 	}
@@ -189,7 +189,7 @@ func parseTraces(rows [][]string, tables map[catalog.Name]Store) traces {
 // it may have forgotten counts as a deletion, under the oldest number that is left.
 func lastDeletion(store Store, newestDeleting, oldest, listed int64) int64 {
 	forgot := store.mutationsKept > 0 && listed >= store.mutationsKept
-	if store.Table.Replicated {
+	if store.Table.Traits().Replicated {
 		forgot = oldest > 1
 	}
 	if newestDeleting == 0 && forgot {

@@ -55,7 +55,7 @@ func (columns volatileColumns) addDefaults(table *catalog.Table, supplied func(s
 func (columns volatileColumns) has(name string) bool { return columns[name] != volatile.Steady }
 
 func isInsertable(column catalog.Column) bool {
-	return column.DefaultKind != "MATERIALIZED" && column.DefaultKind != "ALIAS"
+	return column.Kind != "MATERIALIZED" && column.Kind != "ALIAS"
 }
 
 // addAliases adds what a view's query computes under a name of its own.

@@ -33,11 +33,11 @@ func (s *sealed) checkWindows(ctx context.Context, attempt Attempt, began, deadl
 	batch := s.largestBatch(ctx, attempt.Upstream, time.Since(began))
 	for _, store := range s.graph.Stores {
 		age, replicated := time.Since(began), 0
-		if store.Table.Replicated {
+		if store.Table.Traits().Replicated {
 			replicated = 1
 		}
 		newer, err := s.count(ctx, attempt.Upstream, fmt.Sprintf(newerBlocksQuery,
-			sqltext.QuoteString(store.Table.Database), sqltext.QuoteString(store.Table.Name), int(age.Seconds())+2, replicated))
+			sqltext.QuoteString(store.Table.Name.Database), sqltext.QuoteString(store.Table.Name.Table), int(age.Seconds())+2, replicated))
 		if err != nil {
 			return err
 		}

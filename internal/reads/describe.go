@@ -50,7 +50,7 @@ func (e *environment) describe(query string) (rewrite.Description, error) {
 	stored := probed != nil && engine.Of(probed.Engine).MergeTree
 	began := e.catalog.Now()
 	if stored {
-		if filters, known := e.view.RowFilters(e.ctx, probed.ID()); known {
+		if filters, known := e.view.RowFilters(e.ctx, probed.Name); known {
 			e.restOnRights(began)
 			return rewrite.Description{RowFilters: rowFiltersOf(probed, filters)}, nil
 		}
@@ -92,12 +92,12 @@ func (e *environment) probedTable(query *sqltext.Text) *catalog.Table {
 // digest changes with the definitions that a description may rest on: those that the rewrite has seen by now.
 func (e *environment) digest(probed *catalog.Table) (sum uint64) {
 	if probed != nil && !engine.Of(probed.Engine).Source.ReadsTables() {
-		return maphash.String(e.seed, probed.CreateQuery)
+		return maphash.String(e.seed, probed.Definition)
 	}
 	for _, tables := range []map[catalog.Name]*catalog.Table{e.basis.visible, e.basis.hidden} {
 		for _, table := range tables {
 			if table != nil {
-				sum += maphash.String(e.seed, table.CreateQuery)
+				sum += maphash.String(e.seed, table.Definition)
 			}
 		}
 	}

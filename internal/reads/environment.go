@@ -95,13 +95,13 @@ func (e *environment) tables() func(rewrite.Name) (*rewrite.Table, error) {
 		if table, asked := known[name]; asked {
 			return table, nil
 		}
-		if err := e.lookUp([]catalog.Name{catalog.Name(name)}); err != nil {
+		if err := e.lookUp([]catalog.Name{name}); err != nil {
 			return nil, err
 		}
-		if table := e.basis.visible[catalog.Name(name)]; table != nil {
-			known[name] = shapeOf(table, false)
-		} else if table := e.basis.hidden[catalog.Name(name)]; table != nil {
-			known[name] = shapeOf(table, true)
+		if table := e.basis.visible[name]; table != nil {
+			known[name] = table
+		} else if table := e.basis.hidden[name]; table != nil {
+			known[name] = table.AsHidden()
 		}
 		return known[name], nil
 	}
@@ -155,36 +155,22 @@ func (e *environment) expireBy(deadline time.Time) {
 	}
 }
 
-func shapeOf(t *catalog.Table, hidden bool) *rewrite.Table {
-	table := &rewrite.Table{
-		Name: rewrite.Name(t.ID()), Engine: t.Engine, EngineArgs: t.EngineArgs,
-		SortingKey: t.SortingKey, PartitionKey: t.PartitionKey, SamplingKey: t.SamplingKey,
-		Definition: t.CreateQuery, Query: t.AsSelect,
-		Target: rewrite.Name(t.Target), Cluster: t.Cluster, ShardingKey: t.ShardingKey, Children: (*rewrite.Pattern)(t.Children),
-		Hidden: hidden,
-	}
-	for _, column := range t.Columns {
-		table.Columns = append(table.Columns, rewrite.Column{Name: column.Name, Type: column.Type, Kind: column.DefaultKind})
-	}
-	return table
-}
-
 // matching lists what the catalog account sees as well, which a definer may read. It loads them all at once.
 func (e *environment) matching(pattern rewrite.Pattern) ([]rewrite.Name, error) {
 	var all []catalog.Name
 	for _, view := range slices.Compact([]*catalog.View{e.view, e.view.Privileged()}) {
-		found, err := view.Matching(e.ctx, catalog.Pattern(pattern))
-		if catalog.AccountFailed(err) && e.view.SeesAllOf(e.ctx, catalog.Pattern(pattern)) {
+		found, err := view.Matching(e.ctx, pattern)
+		if catalog.AccountFailed(err) && e.view.SeesAllOf(e.ctx, pattern) {
 			e.basis.fleeting = true
 			continue
 		}
 		if err != nil {
 			return nil, err
 		}
-		e.basis.listings = append(e.basis.listings, listing{catalog.Pattern(pattern), view != e.view, found})
+		e.basis.listings = append(e.basis.listings, listing{pattern, view != e.view, found})
 		all = append(all, found.Names...)
 	}
-	e.basis.reach.Patterns = append(e.basis.reach.Patterns, catalog.Pattern(pattern).Matcher())
+	e.basis.reach.Patterns = append(e.basis.reach.Patterns, pattern.Matcher())
 	slices.SortFunc(all, catalog.Name.Compare)
 	all = slices.Compact(all)
 	names := make([]rewrite.Name, len(all))

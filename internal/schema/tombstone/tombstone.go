@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/internal/schema/volatile"
 	"chproxy-dedup/internal/sql/rowexpr"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -30,10 +31,9 @@ type Error struct{ Cause, Remedy string }
 
 func (e *Error) Error() string { return e.Cause + ". " + e.Remedy }
 
-// Of returns nil if the rule gives the table no tombstone. The columns map names
-// to types, and include those that the reader may not see. An error is an *Error.
-func Of(rule policy.Read, columns map[string]string) (*Test, error) {
-	has := func(name string) bool { return columns[name] != "" }
+// Of returns nil if the rule gives the table no tombstone. An error is an *Error.
+func Of(rule policy.Read, table *schema.Table) (*Test, error) {
+	has := table.Declares
 	marked := rule.Tombstone(func(t policy.Tombstone) bool { return len(parse(t, has).Missing) == 0 })
 	if marked == (policy.Tombstone{}) {
 		return nil, nil
@@ -42,9 +42,9 @@ func Of(rule policy.Read, columns map[string]string) (*Test, error) {
 		return nil, &Error{"it has no column " + sqltext.QuoteName(missing[0]) + ", which the rule's tombstone reads", "Correct the rule"}
 	}
 	if marked.Column != "" {
-		return flag(marked.Column, columns[marked.Column])
+		return flag(marked.Column, table.TypeOf(marked.Column))
 	}
-	return when(marked.Condition, columns)
+	return when(marked.Condition, table)
 }
 
 // Columns returns the names that a tombstone reads.
@@ -104,7 +104,7 @@ func ofColumn(name, alive string, rejections ...string) *Test {
 }
 
 // when is the test of a condition. A row for which it is NULL is alive.
-func when(condition string, types map[string]string) (*Test, error) {
+func when(condition string, table *schema.Table) (*Test, error) {
 	text := sqltext.Scan(condition)
 	for i := range text.Tokens {
 		if volatile.At(text, i) != volatile.Steady || text.Is(i, "arrayJoin") {
@@ -114,8 +114,8 @@ func when(condition string, types map[string]string) (*Test, error) {
 			}
 		}
 	}
-	alive := rowexpr.Parse("NOT ifNull("+condition+", 0)", func(name string) bool { return types[name] != "" })
-	overStrings := !slices.ContainsFunc(alive.Columns, func(name string) bool { return !isString.MatchString(types[name]) })
+	alive := rowexpr.Parse("NOT ifNull("+condition+", 0)", table.Declares)
+	overStrings := !slices.ContainsFunc(alive.Columns, func(name string) bool { return !isString.MatchString(table.TypeOf(name)) })
 	deleted := alternatives(canonical(condition), overStrings)
 	return &Test{Columns: alive.Columns, alive: alive, deleted: deleted, rejections: []string{"NOT " + condition}}, nil
 }

@@ -3,11 +3,12 @@ package tombstone
 import (
 	"testing"
 
+	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/policy"
 )
 
 func TestOnlyAConditionThatNoDeletedRowPassesImpliesLife(t *testing.T) {
-	columns := map[string]string{"n": "UInt8", "b": "Nullable(Bool)", "s": "String"}
+	columns := &schema.Table{Columns: []schema.Column{{Name: "n", Type: "UInt8"}, {Name: "b", Type: "Nullable(Bool)"}, {Name: "s", Type: "String"}}}
 	for _, c := range []struct {
 		rule     policy.Read
 		yes, not []string

@@ -37,11 +37,11 @@ func (c *Comparer) viewsOf(ctx context.Context, text *sqltext.Text, database str
 		if table == nil || table.Engine != "View" {
 			continue
 		}
-		view := sqltext.Scan(table.AsSelect)
+		view := sqltext.Scan(table.Query)
 		if err := checkRunnable(view, nil); err != nil {
 			return nil, err
 		}
-		inner, err := c.viewsOf(ctx, view, table.Database, seen)
+		inner, err := c.viewsOf(ctx, view, table.Name.Database, seen)
 		if err != nil {
 			return nil, err
 		}

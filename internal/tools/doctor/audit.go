@@ -105,7 +105,7 @@ func (a *audit) choose() []*catalog.Table {
 		patterns[i] = "^" + strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(text, "\uFFFD")), `\*`, "(?s:.*)") + "$"
 	}
 	filter := regexp.MustCompile(strings.Join(patterns, "|"))
-	chosen := slices.DeleteFunc(slices.Clone(a.tables), func(t *catalog.Table) bool { return !filter.MatchString(a.public(t).ID().String()) })
+	chosen := slices.DeleteFunc(slices.Clone(a.tables), func(t *catalog.Table) bool { return !filter.MatchString(a.public(t).Name.String()) })
 	switch {
 	case len(a.tables) == 0:
 		a.found.add(Finding{
@@ -148,7 +148,7 @@ func (a *audit) checkTables(ctx context.Context, tables []*catalog.Table) error 
 			a.progress("Checking tables: %d of %d", i, len(tables))
 		}
 		if err := a.checkTable(ctx, table); err != nil {
-			return fmt.Errorf("%s: %w", printable(table.ID().String()), err)
+			return fmt.Errorf("%s: %w", printable(table.Name.String()), err)
 		}
 	}
 	return nil

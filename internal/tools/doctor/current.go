@@ -29,11 +29,11 @@ func (e *estate) liveTest(table *catalog.Table) *tombstone.Test {
 func (e *estate) currentRows(table *catalog.Table) string {
 	store, query := e.store(table), "SELECT *"
 	for _, column := range table.Columns {
-		if column.DefaultKind == "MATERIALIZED" || column.DefaultKind == "ALIAS" {
+		if column.Kind == "MATERIALIZED" || column.Kind == "ALIAS" {
 			query += ", " + sqltext.QuoteName(column.Name)
 		}
 	}
-	query += " FROM " + table.ID().SQL()
+	query += " FROM " + table.Name.SQL()
 	if len(e.strictest(store).Key) == 0 {
 		query += " FINAL"
 	} else {
@@ -91,12 +91,12 @@ func (e *estate) makeExact(read innerRead) (stale *catalog.Table, exact string) 
 		if source.AliasToken != syntax.None {
 			rows += " AS " + query.Raw(source.AliasToken)
 		} else if !source.In {
-			rows += " AS " + sqltext.QuoteName(table.Name)
+			rows += " AS " + sqltext.QuoteName(table.Name.Table)
 		}
 		edits[source.Span.First] = edit{source.Span.End, rows}
 		// A subquery is in no database, so database.table.column loses its first part.
 		for i := range query.Tokens {
-			if query.Is(i+1, ".") && query.Is(i+3, ".") && query.Value(i) == table.Database && query.Value(i+2) == table.Name {
+			if query.Is(i+1, ".") && query.Is(i+3, ".") && query.Value(i) == table.Name.Database && query.Value(i+2) == table.Name.Table {
 				edits[i] = edit{i + 2, ""}
 			}
 		}
@@ -119,7 +119,7 @@ type edit struct {
 func (e *estate) staleRows(table *catalog.Table, final bool, read innerRead) (stale *catalog.Table, instead string) {
 	whole := read.around + "\n" + read.sql
 	if table.Engine == "View" && read.depth < maxNesting {
-		return e.makeExact(innerRead{sql: table.AsSelect, database: table.Database, around: whole, depth: read.depth + 1})
+		return e.makeExact(innerRead{sql: table.Query, database: table.Name.Database, around: whole, depth: read.depth + 1})
 	}
 	store, text := e.store(table), sqltext.Scan(whole)
 	if len(e.rowKey(store)) == 0 {
@@ -147,7 +147,7 @@ func (e *estate) picksRows(store *catalog.Table, text *sqltext.Text) bool {
 
 // isRefreshed tells a materialized view that runs on a schedule from one that runs on each insert.
 func isRefreshed(view *catalog.Table) bool {
-	return strings.EqualFold(sqltext.Scan(view.CreateQuery).Raw(afterViewName), "REFRESH")
+	return strings.EqualFold(sqltext.Scan(view.Definition).Raw(afterViewName), "REFRESH")
 }
 
 // afterViewName is the token that follows CREATE MATERIALIZED VIEW database . name.

@@ -23,7 +23,7 @@ func sourceOf(table *catalog.Table) dictionarySource {
 	if table.Engine != "Dictionary" {
 		return source
 	}
-	text := syntax.ParseExpression(sqltext.Scan(table.CreateQuery))
+	text := syntax.ParseExpression(sqltext.Scan(table.Definition))
 	source.text = text
 	for i := 0; i < len(text.Tokens); i = text.After(i) {
 		if text.Is(i, "SOURCE") && text.Is(i+2, "CLICKHOUSE") && text.Is(i+3, "(") {
@@ -50,7 +50,7 @@ func (s dictionarySource) replacing(name, value string) string {
 
 func (a *audit) checkDictionary(dictionary *catalog.Table) {
 	source := sourceOf(dictionary)
-	table := a.byName[catalog.Name{Database: cmp.Or(source.value("DB"), dictionary.Database), Table: source.value("TABLE")}]
+	table := a.byName[catalog.Name{Database: cmp.Or(source.value("DB"), dictionary.Name.Database), Table: source.value("TABLE")}]
 	fix := Fix{Advice: "Have the dictionary load the current rows, on every server that has it."}
 	var stale *catalog.Table
 	argument, value := "QUERY", source.value("QUERY")
@@ -60,7 +60,7 @@ func (a *audit) checkDictionary(dictionary *catalog.Table) {
 	} else if table != nil {
 		// Through a view, the dictionary's own WHERE, expressions and lookups by key stay as they are.
 		stale, value = a.staleRows(table, false, innerRead{around: source.value("WHERE")})
-		view := catalog.Name{Database: table.Database, Table: a.spare(dictionary, "_source").Table}
+		view := catalog.Name{Database: table.Name.Database, Table: a.spare(dictionary, "_source").Table}
 		fix.SQL = []string{fmt.Sprintf("CREATE VIEW %s AS %s", view.SQL(), value)}
 		argument, value = "TABLE", view.Table
 	}
@@ -76,7 +76,7 @@ func (a *audit) checkDictionary(dictionary *catalog.Table) {
 		fix.Advice += " Remove UPDATE_FIELD too, under which a deleted row never leaves."
 	}
 	a.found.add(Finding{
-		ID: dictionaryStored, Severity: errorIf(a.isExact(stale) && !a.isWaived(dictionary)), Table: dictionary.ID().String(),
-		Problem: fmt.Sprintf("it loads the stored rows of %s", stale.ID()), Fix: fix,
+		ID: dictionaryStored, Severity: errorIf(a.isExact(stale) && !a.isWaived(dictionary)), Table: dictionary.Name.String(),
+		Problem: fmt.Sprintf("it loads the stored rows of %s", stale.Name), Fix: fix,
 	})
 }

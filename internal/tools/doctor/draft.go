@@ -82,19 +82,19 @@ func (d *draft) addMirror(writer *tool, tables []*catalog.Table) {
 }
 
 func databasePattern(table *catalog.Table) string {
-	return pattern(catalog.Name{Database: table.Database, Table: "*"})
+	return pattern(catalog.Name{Database: table.Name.Database, Table: "*"})
 }
 
 // addTable adds what the rules by database do not say of a table, or say wrongly.
 func (d *draft) addTable(table *catalog.Table) {
 	if log, likely := guessVersionLog(table); likely {
-		d.VersionLogs = append(d.VersionLogs, ruleFor(table.ID(), log.yaml()))
+		d.VersionLogs = append(d.VersionLogs, ruleFor(table.Name, log.yaml()))
 	}
 	if found, ok := engineIgnores(table); ok && found.tool == nil {
-		d.Tombstones = append(d.Tombstones, ruleFor(table.ID(), tombstoneYAML(found.tombstone)))
+		d.Tombstones = append(d.Tombstones, ruleFor(table.Name, tombstoneYAML(found.tombstone)))
 	}
 	except := func(tombstone policy.Tombstone, reason string) {
-		d.Exceptions = append(d.Exceptions, exception{ruleFor(table.ID(), tombstoneYAML(tombstone)), reason})
+		d.Exceptions = append(d.Exceptions, exception{ruleFor(table.Name, tombstoneYAML(tombstone)), reason})
 	}
 	for _, writer := range tools {
 		column := columnOf(table, writer.column)

@@ -33,7 +33,7 @@ func newEstate(tables []*catalog.Table, p *policy.Policy) *estate {
 		policy: p, rules: p.Rules(), callers: p.Callers(), reads: map[*catalog.Table]policy.Read{},
 	}
 	for _, table := range tables {
-		e.byName[table.ID()] = table
+		e.byName[table.Name] = table
 		for _, view := range table.Dependents {
 			e.sources[view] = table
 		}
@@ -53,7 +53,7 @@ func (e *estate) strictest(table *catalog.Table) policy.Read {
 		return read
 	}
 	for i, caller := range e.callers {
-		next := caller.Read(table.Database, table.Name)
+		next := caller.Read(table.Name.Database, table.Name.Table)
 		if i == 0 || next.Freshness < read.Freshness || next.Freshness == read.Freshness && read.Line == 0 {
 			read = next
 		}
@@ -64,7 +64,7 @@ func (e *estate) strictest(table *catalog.Table) policy.Read {
 
 // isExact also counts a rule that names the view or Distributed table through which the table is read.
 func (e *estate) isExact(table *catalog.Table) bool {
-	for _, outer := range []*catalog.Table{e.public(table), e.fronts[table.ID()]} {
+	for _, outer := range []*catalog.Table{e.public(table), e.fronts[table.Name]} {
 		if outer != nil && e.strictest(outer).Named && !e.strictest(outer).Freshness.Eventual() {
 			return true
 		}
@@ -83,7 +83,7 @@ func (e *estate) isWaived(table *catalog.Table) bool { return !e.isExact(table) 
 // firstLine is where the rules for a table begin, or 0.
 func (e *estate) firstLine(table *catalog.Table) int {
 	for _, rule := range e.rules {
-		if rule.Matches(table.Database, table.Name) {
+		if rule.Matches(table.Name.Database, table.Name.Table) {
 			return rule.Line
 		}
 	}
@@ -92,7 +92,7 @@ func (e *estate) firstLine(table *catalog.Table) int {
 
 // public returns the view that owns an inner table, whose own name changes when the view is created again.
 func (e *estate) public(table *catalog.Table) *catalog.Table {
-	if views := e.feeders[table.ID()]; isInner(table) && len(views) > 0 {
+	if views := e.feeders[table.Name]; isInner(table) && len(views) > 0 {
 		return views[0]
 	}
 	return table
@@ -151,7 +151,7 @@ func isPlain(table *catalog.Table) bool {
 	return engine.Of(table.Engine).MergeTree && !collapses(table)
 }
 
-func isInner(table *catalog.Table) bool { return strings.HasPrefix(table.Name, ".inner") }
+func isInner(table *catalog.Table) bool { return strings.HasPrefix(table.Name.Table, ".inner") }
 
 // follows reports whether the rows of one key agree on an expression, such as the partition key.
 func follows(expression string, key keys.Key, table *catalog.Table) bool {

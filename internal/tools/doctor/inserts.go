@@ -17,7 +17,7 @@ func (a *audit) checkInserts(ctx context.Context, table *catalog.Table) error {
 	if !a.takesInserts(table) {
 		return nil
 	}
-	rule := a.policy.Insert(table.Database, table.Name)
+	rule := a.policy.Insert(table.Name.Database, table.Name.Table)
 	graph, err := insert.Survey(ctx, a.view, table)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func (a *audit) takesInserts(table *catalog.Table) bool {
 	if a.setsToken(table) {
 		return true
 	}
-	return (passesTokens(table) || of.Buffered) && !slices.ContainsFunc(a.feeders[table.ID()], a.isFedByInserts)
+	return (passesTokens(table) || of.Buffered) && !slices.ContainsFunc(a.feeders[table.Name], a.isFedByInserts)
 }
 
 func passesTokens(table *catalog.Table) bool {
@@ -56,12 +56,12 @@ func passesTokens(table *catalog.Table) bool {
 
 // setsToken reports whether the policy promises anything of inserts here. Only then do their faults fail the audit.
 func (a *audit) setsToken(table *catalog.Table) bool {
-	return a.policy.Insert(table.Database, table.Name).Line > 0
+	return a.policy.Insert(table.Name.Database, table.Name.Table).Line > 0
 }
 
 // isFedByInserts tells a view that a tokened insert reaches from one that reads a queue. No client writes where a view refreshes.
 func (a *audit) isFedByInserts(view *catalog.Table) bool {
-	source := a.sources[view.ID()]
+	source := a.sources[view.Name]
 	return isRefreshed(view) || source != nil && passesTokens(source)
 }
 
@@ -69,18 +69,18 @@ func (a *audit) addHazard(source *catalog.Table, hazard insert.Hazard, graph *in
 	f := Finding{ID: unprotected, Severity: errorIf(a.setsToken(source)), Table: hazard.Table.String(), Problem: hazard.Cause}
 	switch hazard.Reason {
 	case insert.NoWindow, insert.ViewWithoutWindow:
-		store := graph.Stores[slices.IndexFunc(graph.Stores, func(store insert.Store) bool { return store.Table.ID() == hazard.Table })]
+		store := graph.Stores[slices.IndexFunc(graph.Stores, func(store insert.Store) bool { return store.Table.Name == hazard.Table })]
 		f.ID, f.Fix = noWindow, a.openWindow(store)
 		if hazard.Reason == insert.ViewWithoutWindow {
-			f.ID, f.Problem = viewNoWindow, fmt.Sprintf("a view carries inserts into %s here, and %s", source.ID(), hazard.Cause)
+			f.ID, f.Problem = viewNoWindow, fmt.Sprintf("a view carries inserts into %s here, and %s", source.Name, hazard.Cause)
 		}
 	default:
-		f.Fix = Fix{Advice: "To accept it, put this rule first under tables.", YAML: ruleFor(source.ID(), "token: off")}
+		f.Fix = Fix{Advice: "To accept it, put this rule first under tables.", YAML: ruleFor(source.Name, "token: off")}
 		if hazard.Remedy != "" {
 			f.Fix.Advice = hazard.Remedy + ". " + f.Fix.Advice
 		}
-		if hazard.Table != source.ID() {
-			f.Problem = fmt.Sprintf("inserts into %s come here, and %s", source.ID(), hazard.Cause)
+		if hazard.Table != source.Name {
+			f.Problem = fmt.Sprintf("inserts into %s come here, and %s", source.Name, hazard.Cause)
 		}
 	}
 	a.found.add(f)
@@ -95,17 +95,17 @@ func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *in
 	// Events that feed a counter through a view differ if they carry a time or an id.
 	distinct := slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return uniqueType.MatchString(c.Type) })
 	for _, store := range graph.Stores {
-		direct := store.Table.ID() == table.ID() || store.Table.ID() == table.Target
+		direct := store.Table.Name == table.Name || store.Table.Name == table.Target
 		if !addsUp(store.Table) || distinct && !direct {
 			continue
 		}
 		a.found.add(Finding{
-			ID: counterToken, Severity: Warning, Table: table.ID().String(), Line: rule.Line,
-			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, store.Table.Family),
+			ID: counterToken, Severity: Warning, Table: table.Name.String(), Line: rule.Line,
+			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, store.Table.Traits().Family),
 			Fix: Fix{
 				Advice: "If equal inserts can be meant twice, put this rule first under tables. " +
 					"With `token: query_id`, clients can still mark their retries.",
-				YAML: ruleFor(table.ID(), "token: request"),
+				YAML: ruleFor(table.Name, "token: request"),
 			},
 		})
 	}
@@ -114,15 +114,15 @@ func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *in
 // checkQuorum leaves out Shared engines, whose inserts are all as good as a quorum's.
 func (a *audit) checkQuorum(table *catalog.Table, rule policy.Insert, graph *insert.Graph) {
 	replicated := slices.ContainsFunc(graph.Stores, func(store insert.Store) bool {
-		return store.Table.Replicated && !engine.Of(store.Table.Engine).Shared
+		return store.Table.Traits().Replicated && !engine.Of(store.Table.Engine).Shared
 	})
 	if replicated && rule.Quorum == "" && slices.Contains([]string{"", "0", "1"}, a.server.Settings["insert_quorum"].Value) {
 		a.found.add(Finding{
-			ID: noQuorum, Severity: Warning, Table: table.ID().String(), Problem: "its rows are replicated, and inserts ask for no quorum",
+			ID: noQuorum, Severity: Warning, Table: table.Name.String(), Problem: "its rows are replicated, and inserts ask for no quorum",
 			Fix: Fix{
 				Advice: "Put this rule first under tables. Inserts then wait for a majority of the replicas, which of two is both, " +
 					"and exact reads for their replica to catch up. For the second alone, set `consistency: latest`.",
-				YAML: ruleFor(table.ID(), "quorum: auto"),
+				YAML: ruleFor(table.Name, "quorum: auto"),
 			},
 		})
 	}

@@ -25,7 +25,7 @@ func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
 		return nil
 	}
 	f := Finding{
-		ID: latestUnchecked, Severity: Note, Table: table.ID().String(),
+		ID: latestUnchecked, Severity: Note, Table: table.Name.String(),
 		Problem: "the policy has no catalog account, so a caller needs SYSTEM SYNC REPLICA and readonly = 0",
 		Fix:     Fix{Advice: "Give the policy a `catalog` account that has this grant and readonly = 0."},
 	}
@@ -39,7 +39,7 @@ func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
 		f.Severity, f.Problem = Warning, "the catalog account "+account+" may not run SYSTEM SYNC REPLICA"
 		f.Fix = Fix{
 			Advice: "Grant it on every server, and give the account readonly = 0.",
-			SQL:    []string{fmt.Sprintf("GRANT SYSTEM SYNC REPLICA ON %s.* TO %s", sqltext.QuoteName(table.Database), sqltext.QuoteName(account))},
+			SQL:    []string{fmt.Sprintf("GRANT SYSTEM SYNC REPLICA ON %s.* TO %s", sqltext.QuoteName(table.Name.Database), sqltext.QuoteName(account))},
 		}
 	}
 	may, err := a.maySync(ctx, a.view, table)
@@ -53,10 +53,10 @@ func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
 
 // maySync lets one table answer for its database.
 func (a *audit) maySync(ctx context.Context, view *catalog.View, table *catalog.Table) (may bool, err error) {
-	right := syncRight{view, table.Database}
+	right := syncRight{view, table.Name.Database}
 	may, asked := a.syncRights[right]
 	if !asked {
-		may, err = replicas.MayCheck(ctx, view, table.ID())
+		may, err = replicas.MayCheck(ctx, view, table.Name)
 		a.syncRights[right] = may
 	}
 	return may, err

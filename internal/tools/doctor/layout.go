@@ -21,7 +21,7 @@ func (a *audit) checkVersion(table *catalog.Table) {
 	if !a.holdsVersions(table) || !hasColumn(table, version) {
 		return
 	}
-	for _, writer := range append([]*catalog.Table{table}, a.feeders[table.ID()]...) {
+	for _, writer := range append([]*catalog.Table{table}, a.feeders[table.Name]...) {
 		if insert.ComputesColumn(writer, version) {
 			a.addInsertTimeVersion(table, writer, version)
 		}
@@ -34,12 +34,12 @@ func (a *audit) addNoVersion(table *catalog.Table) {
 		version = "row_" + version
 	}
 	// With a default of 0, rows keep today's order until their writers send a version.
-	addColumn := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s UInt64", table.ID().SQL(), version)
-	if table.Replicated {
+	addColumn := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s UInt64", table.Name.SQL(), version)
+	if table.Traits().Replicated {
 		addColumn += " SETTINGS alter_sync = 2"
 	}
 	a.addRebuild(Finding{
-		ID: noVersion, Severity: Warning, Table: a.public(table).ID().String(), Problem: "its " + table.Engine + " has no version column",
+		ID: noVersion, Severity: Warning, Table: a.public(table).Name.String(), Problem: "its " + table.Engine + " has no version column",
 		Fix: Fix{
 			Advice: "Have writers send the source's version, such as its log position, in a new column.",
 			SQL:    a.rebuild(table, []string{version}, table.PartitionKey, addColumn),
@@ -49,20 +49,20 @@ func (a *audit) addNoVersion(table *catalog.Table) {
 
 func (a *audit) addInsertTimeVersion(table, writer *catalog.Table, version string) {
 	f := Finding{
-		ID: insertTimeVersion, Severity: Warning, Table: table.ID().String(),
-		Problem: fmt.Sprintf("the view %s computes its version %s at the time of the insert", writer.ID(), version),
+		ID: insertTimeVersion, Severity: Warning, Table: table.Name.String(),
+		Problem: fmt.Sprintf("the view %s computes its version %s at the time of the insert", writer.Name, version),
 		Fix:     Fix{Advice: "Have the view select the event's own time or log position instead."},
 	}
 	if writer == table {
 		column, name := columnOf(table, version), sqltext.QuoteName(version)
-		f.Problem = fmt.Sprintf("its version %s is %s %s", version, column.DefaultKind, column.DefaultExpression)
+		f.Problem = fmt.Sprintf("its version %s is %s %s", version, column.Kind, column.DefaultExpression)
 		f.Fix = Fix{
 			Advice: "Have every writer send the event's own time in this column, and remove the default. " +
 				"A row without one would never win, so the constraint refuses it.",
 			SQL: []string{
 				fmt.Sprintf("ALTER TABLE %s ADD CONSTRAINT has_version CHECK ifNull(%s != defaultValueOfArgumentType(assumeNotNull(%[2]s)), 0)",
-					table.ID().SQL(), name),
-				fmt.Sprintf("ALTER TABLE %s MODIFY COLUMN %s REMOVE %s", table.ID().SQL(), name, column.DefaultKind),
+					table.Name.SQL(), name),
+				fmt.Sprintf("ALTER TABLE %s MODIFY COLUMN %s REMOVE %s", table.Name.SQL(), name, column.Kind),
 			},
 		}
 	}
@@ -96,7 +96,7 @@ func (a *audit) checkPartitions(table *catalog.Table) {
 		return
 	}
 	f := Finding{
-		ID: movingPartition, Severity: Warning, Table: a.public(table).ID().String(),
+		ID: movingPartition, Severity: Warning, Table: a.public(table).Name.String(),
 		Problem: fmt.Sprintf("its partition key %s does not follow from its sorting key (%s)", table.PartitionKey, table.SortingKey),
 	}
 	if goesByOrder(table) {
@@ -114,7 +114,7 @@ func (a *audit) checkPartitions(table *catalog.Table) {
 	}
 	f.Fix = Fix{
 		Advice: promiseAdvice + " Otherwise partition by part of the sorting key, or not at all as here.",
-		SQL:    a.rebuild(table, table.EngineArgs, "", refuseTies(table, table.ID().SQL(), "_partition_id")...),
+		SQL:    a.rebuild(table, table.EngineArgs, "", refuseTies(table, table.Name.SQL(), "_partition_id")...),
 	}
 	a.addRebuild(f, table)
 }
@@ -123,7 +123,7 @@ func (a *audit) checkPartitions(table *catalog.Table) {
 func (a *audit) checkCancels(table *catalog.Table) {
 	if combination(table) == engine.Collapsing {
 		a.found.add(Finding{
-			ID: earlyCancel, Severity: Note, Table: table.ID().String(), Problem: "its " + table.Engine + " goes by the order of inserts",
+			ID: earlyCancel, Severity: Note, Table: table.Name.String(), Problem: "its " + table.Engine + " goes by the order of inserts",
 			Fix: Fix{Advice: "Send a key's rows in order, or use VersionedCollapsingMergeTree. --duplicates counts the keys that are affected."},
 		})
 	}
@@ -144,12 +144,12 @@ func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
 		return err
 	}
 	f := Finding{
-		ID: movingShard, Severity: Warning, Table: table.ID().String(),
-		Problem: fmt.Sprintf("its sharding key %s does not follow from the key of %s (%s)", table.ShardingKey, local.ID(), keySQL(key)),
+		ID: movingShard, Severity: Warning, Table: table.Name.String(),
+		Problem: fmt.Sprintf("its sharding key %s does not follow from the key of %s (%s)", table.ShardingKey, local.Name, keySQL(key)),
 		Fix:     Fix{Advice: "Shard by the row's key. The stored rows must move too, or exact reads would trust a layout that they do not have."},
 	}
 	if table.ShardingKey == "" {
-		f.Problem = fmt.Sprintf("it has no sharding key, so nothing ties the key of %s (%s) to one shard", local.ID(), keySQL(key))
+		f.Problem = fmt.Sprintf("it has no sharding key, so nothing ties the key of %s (%s) to one shard", local.Name, keySQL(key))
 	}
 	if goesByOrder(local) {
 		f.Fix.Advice = "Shard by the row's key." + resendAdvice + "."

@@ -118,9 +118,9 @@ func TombstoneLog(log *slog.Logger) func(*catalog.Table) {
 		if !ok {
 			return
 		}
-		if _, again := logged.LoadOrStore(table.ID(), true); !again {
+		if _, again := logged.LoadOrStore(table.Name, true); !again {
 			log.Warn("a column seems to mark deleted rows, which reads still count; `chproxy-dedup init` writes a policy with the rule",
-				"table", table.ID().String(), "column", found.column, "rule", tombstoneYAML(found.tombstone))
+				"table", table.Name.String(), "column", found.column, "rule", tombstoneYAML(found.tombstone))
 		}
 	}
 }

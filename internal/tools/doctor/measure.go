@@ -37,7 +37,7 @@ func (a *audit) measure(ctx context.Context, planner *reads.Planner, tables []*c
 	tables = slices.DeleteFunc(slices.Clone(tables), func(t *catalog.Table) bool { return len(a.rowKey(t)) == 0 })
 	var shares []Share
 	for i, table := range tables {
-		a.progress("Counting duplicates: %d of %d, %s", i+1, len(tables), table.ID())
+		a.progress("Counting duplicates: %d of %d, %s", i+1, len(tables), table.Name)
 		limited, cancel := context.WithTimeout(ctx, a.options.MeasureFor)
 		share, err := a.count(limited, planner, table)
 		if err != nil && limited.Err() != nil {
@@ -46,7 +46,7 @@ func (a *audit) measure(ctx context.Context, planner *reads.Planner, tables []*c
 			share = Share{Error: summary(err)}
 		}
 		cancel()
-		share.Table = table.ID().String()
+		share.Table = table.Name.String()
 		a.judge(table, share)
 		shares = append(shares, share)
 	}
@@ -55,7 +55,7 @@ func (a *audit) measure(ctx context.Context, planner *reads.Planner, tables []*c
 
 // count takes all numbers in one statement, so that all see the same parts.
 func (a *audit) count(ctx context.Context, planner *reads.Planner, table *catalog.Table) (share Share, err error) {
-	all := "SELECT count() FROM " + table.ID().SQL()
+	all := "SELECT count() FROM " + table.Name.SQL()
 	plan, err := a.plan(ctx, planner, all, a.policy.Identify(policy.Caller{Hint: new(policy.Exact)}))
 	if err != nil {
 		return share, err
@@ -105,7 +105,7 @@ func countOf(query string) string {
 // troubledKeys returns the queries that list the keys in several partitions, and the keys
 // whose current row is in doubt. Each is empty if the table's definition rules such keys out.
 func (a *audit) troubledKeys(table *catalog.Table) (spread, undecided string) {
-	name, key, version := table.ID().SQL(), a.rowKey(table), a.version(table)
+	name, key, version := table.Name.SQL(), a.rowKey(table), a.version(table)
 	if a.strictest(table).KeysStayInPartition || !follows(table.PartitionKey, key, table) {
 		spread = spreadKeys(name, key, version, "_partition_id")
 		if goesByOrder(table) || version != "" && combination(table) != engine.VersionedCollapsing {
@@ -142,7 +142,7 @@ func (a *audit) judge(table *catalog.Table, share Share) {
 		a.found.add(Finding{
 			ID: brokenPromise, Severity: Error, Table: share.Table,
 			Problem: fmt.Sprintf("keys with rows in several partitions, despite `keys_stay_in_partition`: %d", share.SpreadKeys),
-			Fix:     Fix{Advice: "Put this rule first under tables.", YAML: ruleFor(a.public(table).ID(), "keys_stay_in_partition: false")},
+			Fix:     Fix{Advice: "Put this rule first under tables.", YAML: ruleFor(a.public(table).Name, "keys_stay_in_partition: false")},
 		})
 	}
 	if _, undecided := a.troubledKeys(table); share.UndecidedKeys > 0 {

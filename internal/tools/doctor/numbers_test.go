@@ -212,7 +212,7 @@ func TestATombstoneColumnIsLoggedOnce(t *testing.T) {
 	var logged strings.Builder
 	see := doctor.TombstoneLog(slog.New(slog.NewTextHandler(&logged, nil)))
 	for _, column := range []string{"is_deleted", "is_deleted", "files_deleted"} {
-		see(&catalog.Table{Database: "d", Name: column, Engine: "ReplacingMergeTree", Columns: []catalog.Column{{Name: column, Type: "UInt8"}}})
+		see(&catalog.Table{Name: catalog.Name{Database: "d", Table: column}, Engine: "ReplacingMergeTree", Columns: []catalog.Column{{Name: column, Type: "UInt8"}}})
 	}
 	if got := logged.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got,
 		`table=d.is_deleted column=is_deleted rule="deleted: is_deleted"`) {

@@ -25,7 +25,7 @@ const (
 
 // spare returns a name that no table has, for one that stands beside this.
 func (a *audit) spare(table *catalog.Table, suffix string) catalog.Name {
-	name := table.ID()
+	name := table.Name
 	for a.byName[name] != nil {
 		name.Table += suffix
 	}
@@ -35,13 +35,13 @@ func (a *audit) spare(table *catalog.Table, suffix string) catalog.Name {
 // addRebuild reports a finding whose SQL replaces a table. Only the first for
 // a table keeps its SQL: a second, written for the old table, would undo it.
 func (a *audit) addRebuild(f Finding, table *catalog.Table) {
-	switch _, taken := a.rebuilds[table.ID().String()]; {
+	switch _, taken := a.rebuilds[table.Name.String()]; {
 	case f.Fix.SQL == nil:
 		f.Fix.Advice += byHandAdvice
 	case taken:
 		f.Fix = Fix{Advice: f.Fix.Advice + " Another fix replaces the same table: apply that first, then run doctor again for this one's SQL."}
 	default:
-		a.rebuilds[table.ID().String()] = len(a.found.list)
+		a.rebuilds[table.Name.String()] = len(a.found.list)
 		f.Fix.Advice += rebuildAdvice
 	}
 	a.found.add(f)
@@ -63,7 +63,7 @@ func (a *audit) rebuild(table *catalog.Table, engineArgs []string, partitionKey 
 	if !whole || engineClauses(table) == "" || isInner(table) {
 		return nil
 	}
-	name, next := table.ID().SQL(), a.spare(table, spareSuffix).SQL()
+	name, next := table.Name.SQL(), a.spare(table, spareSuffix).SQL()
 	return slices.Concat(catchUp(table, ""), refuseHiddenRows(table), first,
 		[]string{fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", next, on, name, a.engineWith(table, engineArgs, partitionKey))},
 		copyRows(table, name, next),
@@ -72,10 +72,10 @@ func (a *audit) rebuild(table *catalog.Table, engineArgs []string, partitionKey 
 
 // catchUp fetches the rows that only another replica has so far, which a copy would leave behind.
 func catchUp(table *catalog.Table, on string) []string {
-	if !table.Replicated {
+	if !table.Traits().Replicated {
 		return nil
 	}
-	return []string{"SYSTEM SYNC REPLICA " + table.ID().SQL() + on}
+	return []string{"SYSTEM SYNC REPLICA " + table.Name.SQL() + on}
 }
 
 // refuseHiddenRows returns a statement that fails if a row policy would keep stored rows out of a copy.
@@ -83,17 +83,17 @@ func refuseHiddenRows(table *catalog.Table) []string {
 	const check = "SELECT throwIf(count() < (SELECT total_rows FROM system.tables WHERE database = %s AND name = %s), " +
 		"'a row policy hides rows from this user, or a merge just ended: try again, then as another user') " +
 		"FROM %s SETTINGS apply_deleted_mask = 0, final = 0"
-	return []string{fmt.Sprintf(check, sqltext.QuoteString(table.Database), sqltext.QuoteString(table.Name), table.ID().SQL())}
+	return []string{fmt.Sprintf(check, sqltext.QuoteString(table.Name.Database), sqltext.QuoteString(table.Name.Table), table.Name.SQL())}
 }
 
 // copyRows moves the rows of a table that is read under the name source.
 func copyRows(table *catalog.Table, source, target string, settings ...string) []string {
 	columns := "*"
 	// A MATERIALIZED column is not computed anew, since it may be the version.
-	if slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return c.DefaultKind == "MATERIALIZED" }) {
+	if slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return c.Kind == "MATERIALIZED" }) {
 		var stored []string
 		for _, column := range table.Columns {
-			if column.DefaultKind != "ALIAS" && column.DefaultKind != "EPHEMERAL" {
+			if column.Kind != "ALIAS" && column.Kind != "EPHEMERAL" {
 				stored = append(stored, sqltext.QuoteName(column.Name))
 			}
 		}
@@ -145,7 +145,7 @@ func engineClauses(table *catalog.Table) string {
 }
 
 func (a *audit) engineWith(table *catalog.Table, args []string, partitionKey string) string {
-	if table.Replicated && !a.topology.spreadsDDL(table) {
+	if table.Traits().Replicated && !a.topology.spreadsDDL(table) {
 		// The text begins: Engine('path', 'replica'. Under the same path the new table would be the old one.
 		text := sqltext.Scan(table.EngineFull)
 		args = slices.Concat([]string{sqltext.QuoteString(text.Value(2) + spareSuffix), text.Raw(4)}, args)
@@ -159,7 +159,7 @@ func (a *audit) reshard(distributed, local *catalog.Table, key keys.Key) []strin
 	if engineClauses(local) == "" {
 		return nil
 	}
-	name, on := distributed.ID().SQL(), a.topology.onCluster(local, distributed.Cluster)
+	name, on := distributed.Name.SQL(), a.topology.onCluster(local, distributed.Cluster)
 	next, nextLocal := a.spare(distributed, spareSuffix).SQL(), a.spare(local, spareSuffix)
 	over := func(target catalog.Name) string {
 		return fmt.Sprintf("AS %s ENGINE = Distributed(%s, %s, %s, cityHash64(%s))", target.SQL(),
@@ -170,14 +170,14 @@ func (a *audit) reshard(distributed, local *catalog.Table, key keys.Key) []strin
 		[]string{"SYSTEM FLUSH DISTRIBUTED " + name + on}, catchUp(local, on),
 		refuseHiddenRows(local), refuseTies(local, name, "_shard_num"),
 		[]string{
-			fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", nextLocal.SQL(), on, local.ID().SQL(), a.engineWith(local, local.EngineArgs,
+			fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", nextLocal.SQL(), on, local.Name.SQL(), a.engineWith(local, local.EngineArgs,
 				local.PartitionKey)),
 			fmt.Sprintf("CREATE TABLE %s %s", next, over(nextLocal)),
 		},
 		// By default each shard would copy its own rows, and none would move.
 		copyRows(local, name, next, "distributed_foreground_insert = 1", "parallel_distributed_insert_select = 0"),
 		[]string{
-			fmt.Sprintf("EXCHANGE TABLES %s AND %s%s", local.ID().SQL(), nextLocal.SQL(), on),
-			fmt.Sprintf("CREATE OR REPLACE TABLE %s%s %s", name, on, over(local.ID())),
+			fmt.Sprintf("EXCHANGE TABLES %s AND %s%s", local.Name.SQL(), nextLocal.SQL(), on),
+			fmt.Sprintf("CREATE OR REPLACE TABLE %s%s %s", name, on, over(local.Name)),
 		})
 }

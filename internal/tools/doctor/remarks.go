@@ -49,7 +49,7 @@ func Remarks(ctx context.Context, view *catalog.View, p *policy.Policy, statemen
 		planned = append(planned, s.Tables...)
 	}
 	for _, table := range tables {
-		if slices.Contains(planned, table.ID().String()) {
+		if slices.Contains(planned, table.Name.String()) {
 			w.table(table)
 		}
 	}
@@ -95,11 +95,11 @@ func (w walk) table(table *catalog.Table) {
 	w.checkNumbers(table)
 	w.table(w.byName[table.Target])
 	if table.Engine == "View" {
-		w.query(table.AsSelect, table.Database)
+		w.query(table.Query, table.Name.Database)
 	}
 	// What is wrong in a rollup is wrong in those that are made from it.
-	for _, view := range w.feeders[table.ID()] {
-		if source := w.sources[view.ID()]; source != nil && !w.holdsVersions(source) {
+	for _, view := range w.feeders[table.Name] {
+		if source := w.sources[view.Name]; source != nil && !w.holdsVersions(source) {
 			w.table(source)
 		}
 	}

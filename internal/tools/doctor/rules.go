@@ -30,7 +30,7 @@ func (a *audit) checkPolicy() {
 	for _, rule := range a.rules {
 		var matched []*catalog.Table
 		for _, table := range a.tables {
-			if rule.Matches(table.Database, table.Name) {
+			if rule.Matches(table.Name.Database, table.Name.Table) {
 				matched = append(matched, table)
 			}
 		}
@@ -47,7 +47,7 @@ func (a *audit) addUnmatched(rule policy.Rule) {
 	database, table, _ := strings.Cut(rule.String(), ".")
 	var candidates []string
 	for _, t := range a.tables {
-		name := t.ID()
+		name := t.Name
 		if strings.Contains(database, "*") {
 			name.Database = database
 		}
@@ -89,7 +89,7 @@ func (a *audit) checkRuleFits(table *catalog.Table) {
 }
 
 func (a *audit) checkEngineRule(table *catalog.Table) {
-	name := a.public(table).ID()
+	name := a.public(table).Name
 	if a.isUnruled(table) {
 		a.found.add(Finding{
 			ID: noRule, Severity: Warning, Table: name.String(), Problem: "it is a " + table.Engine + ", and no rule gives it a freshness",
@@ -114,13 +114,13 @@ func (a *audit) checkAppendOnly(table *catalog.Table, read policy.Read) {
 	if decided {
 		log.tombstone = ruled
 	}
-	f := Finding{Table: table.ID().String(), Fix: Fix{
+	f := Finding{Table: table.Name.String(), Fix: Fix{
 		Advice: "If it keeps versions of rows, add `key` and `version` to its rule. If it is append-only, it needs no rule.",
 	}}
 	if likely {
 		f.Fix = Fix{
 			Advice: "If these columns identify a row and order its versions, put this rule first under tables.",
-			YAML:   ruleFor(table.ID(), log.yaml()),
+			YAML:   ruleFor(table.Name, log.yaml()),
 		}
 	}
 	switch {
@@ -146,17 +146,17 @@ func (a *audit) checkKey(table *catalog.Table, read policy.Read) {
 		// A log is often sorted by the time of the change.
 		return slices.Contains(read.Key, name) || isPlain(table) && timeType.MatchString(columnOf(table, name).Type)
 	})
-	named := slices.ContainsFunc(a.rules, func(rule policy.Rule) bool { return rule.String() == table.ID().String() })
+	named := slices.ContainsFunc(a.rules, func(rule policy.Rule) bool { return rule.String() == table.Name.String() })
 	if len(left) == 0 || named && isPlain(table) {
 		return
 	}
 	f := Finding{
 		ID: keyMergesRows, Severity: errorIf(!named && collapses(table) && a.isExact(table)),
-		Table: table.ID().String(), Line: a.firstLine(table),
+		Table: table.Name.String(), Line: a.firstLine(table),
 		Problem: fmt.Sprintf("its rule has the key %s, and it is sorted by %s as well", sequence(read.Key), strings.Join(left, " and ")),
 		Fix: Fix{
 			Advice: "If rows that differ there are different rows, put this rule first under tables.",
-			YAML:   ruleFor(table.ID(), versionLog{key: slices.Concat(left, read.Key), version: read.Version}.yaml()),
+			YAML:   ruleFor(table.Name, versionLog{key: slices.Concat(left, read.Key), version: read.Version}.yaml()),
 		},
 	}
 	if collapses(table) && !keys.Parse(table.SortingKey).HasColumns(left) {
@@ -189,14 +189,14 @@ func (a *audit) checkColumns(table *catalog.Table, read policy.Read) bool {
 		return true
 	}
 	f := Finding{
-		ID: missingColumn, Severity: Error, Table: table.ID().String(), Line: a.firstLine(table),
+		ID: missingColumn, Severity: Error, Table: table.Name.String(), Line: a.firstLine(table),
 		Problem: "it has no column " + strings.Join(missing, " or "),
 		Fix:     Fix{Advice: "Give key, version and deleted from its columns: " + sequence(columnNames(table)) + "."},
 	}
 	if halfLog {
 		f.Problem = "its rules give it a version and no key"
 	} else if complete {
-		f.Fix = Fix{Advice: "Did you mean this? Correct the rule, or put this one first under tables.", YAML: ruleFor(table.ID(), log.yaml())}
+		f.Fix = Fix{Advice: "Did you mean this? Correct the rule, or put this one first under tables.", YAML: ruleFor(table.Name, log.yaml())}
 	}
 	a.found.add(f)
 	return false

@@ -59,11 +59,11 @@ func (a *audit) checkCatalogAccount(ctx context.Context, known *catalog.Catalog)
 // checkReplication finds a table that differs from upstream to upstream, and is not a shard.
 func (a *audit) checkReplication(table *catalog.Table) {
 	of := engine.Of(table.Engine)
-	if len(a.policy.Upstreams) < 2 || of.Replicated || !of.MergeTree || a.fronts[table.ID()] != nil || a.firstLine(table) == 0 {
+	if len(a.policy.Upstreams) < 2 || of.Replicated || !of.MergeTree || a.fronts[table.Name] != nil || a.firstLine(table) == 0 {
 		return
 	}
 	a.found.add(Finding{
-		ID: notReplicated, Severity: Warning, Table: table.ID().String(),
+		ID: notReplicated, Severity: Warning, Table: table.Name.String(),
 		Problem: fmt.Sprintf("it is a %s behind %d upstreams", table.Engine, len(a.policy.Upstreams)),
 		Fix:     Fix{Advice: "Use a Replicated engine or a Distributed table, or give this proxy one upstream."},
 	})

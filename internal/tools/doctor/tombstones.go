@@ -20,28 +20,20 @@ import (
 func (e *estate) ruledTombstone(table *catalog.Table) (chosen policy.Tombstone, decided bool) {
 	decided = slices.ContainsFunc(e.rules, func(rule policy.Rule) bool {
 		choice, sets := rule.Tombstone()
-		return sets && !choice.Optional && rule.Matches(table.Database, table.Name)
+		return sets && !choice.Optional && rule.Matches(table.Name.Database, table.Name.Table)
 	})
 	chosen = e.strictest(table).Tombstone(func(t policy.Tombstone) bool { return hasTombstone(table, t) })
 	return chosen, decided || chosen != policy.Tombstone{}
 }
 
 func hasTombstone(table *catalog.Table, t policy.Tombstone) bool {
-	test, err := tombstone.Of(policy.Read{Tombstones: []policy.TombstoneChoice{{Tombstone: t, Optional: true}}}, columnTypes(table))
+	test, err := tombstone.Of(policy.Read{Tombstones: []policy.TombstoneChoice{{Tombstone: t, Optional: true}}}, table)
 	return test != nil || err != nil
 }
 
 // testOf returns the test for a live row, which is nil for the zero tombstone.
 func testOf(table *catalog.Table, t policy.Tombstone) (*tombstone.Test, error) {
-	return tombstone.Of(policy.Read{Deleted: t.Column, DeletedWhen: t.Condition}, columnTypes(table))
-}
-
-func columnTypes(table *catalog.Table) map[string]string {
-	types := map[string]string{}
-	for _, column := range table.Columns {
-		types[column.Name] = column.Type
-	}
-	return types
+	return tombstone.Of(policy.Read{Deleted: t.Column, DeletedWhen: t.Condition}, table)
 }
 
 // unusedMark returns a column that seems to mark deleted rows, of which neither the engine nor a rule speaks.
@@ -66,7 +58,7 @@ func (a *audit) checkMark(table *catalog.Table) {
 	if !unused || a.isWaived(table) {
 		return
 	}
-	name := a.public(table).ID()
+	name := a.public(table).Name
 	f := Finding{
 		ID: unusedTombstone, Severity: Warning, Table: name.String(),
 		Problem: fmt.Sprintf("its column %s may mark deleted rows, and no rule uses it", found.column),
@@ -116,14 +108,14 @@ func (a *audit) checkTombstone(ctx context.Context, table *catalog.Table) error 
 		return err
 	}
 	f := Finding{
-		ID: badTombstone, Severity: Error, Table: table.ID().String(),
+		ID: badTombstone, Severity: Error, Table: table.Name.String(),
 		Problem: fmt.Sprintf("`%s` does not work: %s", tombstoneYAML(ruled), fault),
 		Fix:     Fix{Advice: "Give `deleted_when` one condition on the table's own columns, whose value never changes for a row."},
 	}
 	if found, ok := findMark(table); ok && found.tombstone != ruled {
 		f.Fix = Fix{
 			Advice: "Did you mean this? Correct the rule, or put this one first under tables.",
-			YAML:   ruleFor(table.ID(), tombstoneYAML(found.tombstone)),
+			YAML:   ruleFor(table.Name, tombstoneYAML(found.tombstone)),
 		}
 	}
 	a.found.add(f)
@@ -149,7 +141,7 @@ func (a *audit) faultOf(ctx context.Context, table *catalog.Table, ruled policy.
 	typed := test.Alive(func(name string) string { return name + " " + columnOf(table, name).Type })
 	rejection, asked := a.conditions[typed]
 	if !asked {
-		sql := fmt.Sprintf("EXPLAIN SELECT 1 FROM %s WHERE %s", table.ID().SQL(), test.Alive(sqltext.QuoteName))
+		sql := fmt.Sprintf("EXPLAIN SELECT 1 FROM %s WHERE %s", table.Name.SQL(), test.Alive(sqltext.QuoteName))
 		_, rejection = a.view.Ask(ctx, catalog.Query{SQL: sql})
 		a.conditions[typed] = rejection
 	}

@@ -26,7 +26,7 @@ const (
 )
 
 func (a *audit) readTopology(ctx context.Context) error {
-	if !slices.ContainsFunc(a.tables, func(t *catalog.Table) bool { return t.Replicated }) {
+	if !slices.ContainsFunc(a.tables, func(t *catalog.Table) bool { return t.Traits().Replicated }) {
 		return nil
 	}
 	a.topology = topology{spreading: map[string]bool{}, replicas: map[catalog.Name]string{}}
@@ -52,7 +52,7 @@ func (a *audit) readTopology(ctx context.Context) error {
 
 // spreadsDDL reports whether a statement on one server changes the table's definition on all.
 func (t *topology) spreadsDDL(table *catalog.Table) bool {
-	return t.spreading[table.Database] || engine.Of(table.Engine).Shared
+	return t.spreading[table.Name.Database] || engine.Of(table.Engine).Shared
 }
 
 // replicaSet returns the clause with which DDL reaches the table's replicas, and no other shard's. It reports false if there is none.
@@ -62,7 +62,7 @@ func (t *topology) replicaSet(table *catalog.Table) (clause string, ok bool) {
 	}
 	for _, c := range t.clusters {
 		// A cluster may list the servers of several shards as one shard's replicas, so their number must match too.
-		if c.shards == "1" && c.servers == t.replicas[table.ID()] && (!t.spreading[table.Database] || c.name == table.Database) {
+		if c.shards == "1" && c.servers == t.replicas[table.Name] && (!t.spreading[table.Name.Database] || c.name == table.Name.Database) {
 			return t.onCluster(table, c.name), true
 		}
 	}
@@ -79,14 +79,14 @@ func (t *topology) onCluster(table *catalog.Table, name string) string {
 // modifySetting returns the statement, and what else it takes to reach every server. The change does not replicate.
 func (a *audit) modifySetting(table *catalog.Table, assignment string) (sql, advice string) {
 	clause, everywhere := a.topology.replicaSet(table)
-	if front := a.fronts[table.ID()]; front != nil {
+	if front := a.fronts[table.Name]; front != nil {
 		// ON CLUSTER needs Keeper, which only a replicated table proves to be there.
-		if everywhere = table.Replicated; everywhere {
+		if everywhere = table.Traits().Replicated; everywhere {
 			clause = a.topology.onCluster(table, front.Cluster)
 		}
 	}
 	if !everywhere && !a.topology.spreadsDDL(table) {
 		advice = " The setting does not replicate, so run the statement on every server that has the table."
 	}
-	return "ALTER TABLE " + table.ID().SQL() + clause + " MODIFY SETTING " + assignment, advice
+	return "ALTER TABLE " + table.Name.SQL() + clause + " MODIFY SETTING " + assignment, advice
 }

@@ -54,7 +54,7 @@ func (a *audit) readPeak(ctx context.Context, log, condition string) (map[catalo
 }
 
 func (a *audit) openWindow(store insert.Store) Fix {
-	sql, reach := a.modifySetting(store.Table, fmt.Sprintf("%s = %d", store.Window.Setting, roomFor(a.peaks.parts[store.Table.ID()])))
+	sql, reach := a.modifySetting(store.Table, fmt.Sprintf("%s = %d", store.Window.Setting, roomFor(a.peaks.parts[store.Table.Name])))
 	return Fix{
 		Advice: "Give the table a window. That changes every writer, also one that does not use the proxy: " +
 			"ClickHouse then acknowledges and drops a block that equals a recent one, even a deliberate repeat or a reload after DELETE. " +
@@ -72,7 +72,7 @@ func roomFor(peak int) int {
 
 // checkWindowLength judges a table that the inserts into source reach.
 func (a *audit) checkWindowLength(source *catalog.Table, store insert.Store) {
-	name, window := store.Table.ID(), store.Window
+	name, window := store.Table.Name, store.Window
 	report := func(problem, setting string, value int) {
 		sql, reach := a.modifySetting(store.Table, fmt.Sprintf("%s = %d", setting, value))
 		a.found.add(Finding{ID: shortWindow, Severity: Warning, Table: name.String(), Problem: problem, Fix: Fix{
@@ -80,7 +80,7 @@ func (a *audit) checkWindowLength(source *catalog.Table, store insert.Store) {
 			SQL:    []string{sql},
 		}})
 	}
-	if peak := max(a.peaks.parts[name], a.peaks.queued[name], a.peaks.queued[source.ID()]); window.Blocks > 0 && peak > window.Blocks {
+	if peak := max(a.peaks.parts[name], a.peaks.queued[name], a.peaks.queued[source.Name]); window.Blocks > 0 && peak > window.Blocks {
 		report(fmt.Sprintf("it remembers %d parts or queued inserts, and has taken %d within %.0f minutes", window.Blocks, peak,
 			retryHorizon.Minutes()),
 			window.Setting, roomFor(peak))

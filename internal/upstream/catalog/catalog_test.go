@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
@@ -84,11 +85,14 @@ func TestTableHasKeysColumnsAndSettings(t *testing.T) {
 	view := viewOf(t, "viewer")
 	got := mustTable(t, view, db, "it's")
 	want := &Table{
-		Database: db, Name: "it's", Engine: "ReplacingMergeTree", Family: "ReplacingMergeTree", EngineArgs: []string{"v"},
-		UUID: got.UUID, EngineFull: got.EngineFull, CreateQuery: got.CreateQuery,
+		Name: Name{Database: db, Table: "it's"}, Engine: "ReplacingMergeTree", EngineArgs: []string{"v"},
+		UUID: got.UUID, EngineFull: got.EngineFull, Definition: got.Definition,
 		Settings:   map[string]string{"non_replicated_deduplication_window": "5", "index_granularity": "8192"},
 		SortingKey: "z, intHash32(z)", PrimaryKey: "z, intHash32(z)", PartitionKey: "z % 2", SamplingKey: "intHash32(z)",
-		Columns: []Column{{"z", "UInt8", "", ""}, {"v", "UInt8", "DEFAULT", "3"}, {"a", "String", "ALIAS", "toString(z)"}},
+		Columns: []Column{
+			{Name: "z", Type: "UInt8"}, {Name: "v", Type: "UInt8", Kind: "DEFAULT", DefaultExpression: "3"},
+			{Name: "a", Type: "String", Kind: "ALIAS", DefaultExpression: "toString(z)"},
+		},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -108,10 +112,10 @@ CREATE TABLE $.merge AS $.t ENGINE = Merge(REGEXP('^$'), '^(t|T.)');
 		t.Fatal(err)
 	}
 	view := viewOf(t, "default")
-	if got, want := mustTable(t, view, db, "t").Dependents, []Name{{db, "inner"}, {db, "outer"}}; !slices.Equal(got, want) {
+	if got, want := mustTable(t, view, db, "t").Dependents, []Name{{Database: db, Table: "inner"}, {Database: db, Table: "outer"}}; !slices.Equal(got, want) {
 		t.Errorf("dependents: %v, want %v", got, want)
 	}
-	for name, want := range map[string]Name{"outer": {db, "TO"}, "buffer": {db, "t"}} {
+	for name, want := range map[string]Name{"outer": {Database: db, Table: "TO"}, "buffer": {Database: db, Table: "t"}} {
 		if got := mustTable(t, view, db, name).Target; got != want {
 			t.Errorf("target of %s: %v, want %v", name, got, want)
 		}
@@ -123,26 +127,25 @@ CREATE TABLE $.merge AS $.t ENGINE = Merge(REGEXP('^$'), '^(t|T.)');
 	pattern := *mustTable(t, view, db, "merge").Children
 	pattern.Database += "$"
 	children, err := view.Matching(t.Context(), pattern)
-	if want := []Name{{db, "TO"}, {db, "t"}}; err != nil || !slices.Equal(children.Names, want) {
+	if want := []Name{{Database: db, Table: "TO"}, {Database: db, Table: "t"}}; err != nil || !slices.Equal(children.Names, want) {
 		t.Errorf("children: %v, %v; want %v", children, err, want)
 	}
 }
 
 func TestEngineClausesOfOtherServersAreUnderstood(t *testing.T) {
 	for clause, want := range map[string]Table{
-		"ReplicatedReplacingMergeTree('/p/{shard}', '{replica}', v, gone) ORDER BY k": {Family: "ReplacingMergeTree", Replicated: true, EngineArgs: []string{"v", "gone"}},
-		"SharedSummingMergeTree('/p', 'r', (a, b)) ORDER BY k":                        {Family: "SummingMergeTree", Replicated: true, EngineArgs: []string{"(a, b)"}},
-		"ReplicatedMergeTree ORDER BY (a, b)":                                         {Family: "MergeTree", Replicated: true},
-		"Distributed(creds, table = 't')":                                             {Family: "Distributed", EngineArgs: []string{"creds", "table = 't'"}},
+		"ReplicatedReplacingMergeTree('/p/{shard}', '{replica}', v, gone) ORDER BY k": {EngineArgs: []string{"v", "gone"}},
+		"SharedSummingMergeTree('/p', 'r', (a, b)) ORDER BY k":                        {EngineArgs: []string{"(a, b)"}},
+		"ReplicatedMergeTree ORDER BY (a, b)":                                         {},
+		"Distributed(creds, table = 't')":                                             {EngineArgs: []string{"creds", "table = 't'"}},
 		"Distributed('c', 'd', 'it\\'s', f(a, b), 'p')": {
-			Family: "Distributed", EngineArgs: []string{"'c'", "'d'", `'it\'s'`, "f(a, b)", "'p'"},
-			Cluster: "c", Target: Name{"d", "it's"}, ShardingKey: "f(a, b)",
+			EngineArgs: []string{"'c'", "'d'", `'it\'s'`, "f(a, b)", "'p'"},
+			Cluster:    "c", Target: Name{Database: "d", Table: "it's"}, ShardingKey: "f(a, b)",
 		},
 	} {
-		got := Table{Engine: clause[:strings.IndexAny(clause, "( ")], EngineFull: clause}
-		got.readDefinition()
+		got := schema.New(Table{Engine: clause[:strings.IndexAny(clause, "( ")], EngineFull: clause})
 		want.Engine, want.EngineFull, want.Settings = got.Engine, clause, map[string]string{}
-		if diff := cmp.Diff(want, got); diff != "" {
+		if diff := cmp.Diff(&want, got); diff != "" {
 			t.Errorf("%s: %s", clause, diff)
 		}
 	}
@@ -162,11 +165,11 @@ func TestWindowComesFromTheTableOrElseTheServer(t *testing.T) {
 		{admin, mustTable(t, admin, "granted", "own"), Window{Setting: plain}},
 		{admin, mustTable(t, admin, "granted", "plain"), Window{Blocks: 7, Setting: plain}},
 		{outsider, mustTable(t, outsider, "granted", "plain"), Window{Setting: plain, Assumed: true}},
-		{admin, &Table{Family: "MergeTree", Replicated: true}, Window{Blocks: 10000, Age: time.Hour, Setting: "replicated_deduplication_window"}},
-		{admin, &Table{Family: "Memory"}, Window{}},
+		{admin, &Table{Engine: "ReplicatedMergeTree"}, Window{Blocks: 10000, Age: time.Hour, Setting: "replicated_deduplication_window"}},
+		{admin, &Table{Engine: "Memory"}, Window{}},
 	} {
 		if got, err := c.view.Window(t.Context(), c.table); err != nil || got != c.want {
-			t.Errorf("%s: %+v, %v; want %+v", c.table.Name, got, err, c.want)
+			t.Errorf("%s: %+v, %v; want %+v", c.table.Name.Table, got, err, c.want)
 		}
 	}
 }
@@ -210,7 +213,7 @@ func TestProfileLimitsNeverShortenAnAnswer(t *testing.T) {
 			if table == nil || len(table.Columns) != 4 {
 				t.Fatalf("table: %+v", table)
 			}
-			if again, err := view.TableSince(t.Context(), table.ID(), time.Now()); again != table {
+			if again, err := view.TableSince(t.Context(), table.Name, time.Now()); again != table {
 				t.Errorf("confirmed as %v, %v", again, err)
 			}
 			if table := mustTable(t, view, db, "absent"); table != nil {
@@ -267,7 +270,7 @@ func TestChangesShowAfterMaxAgeOrInvalidateAndNewTablesAtOnce(t *testing.T) {
 		}
 	}
 	server.Must(t, "DROP TABLE "+db+".t")
-	if table, err := view.TableSince(t.Context(), Name{db, "t"}, c.Now()); table != nil || err != nil || mustTable(t, view, db, "t") != nil {
+	if table, err := view.TableSince(t.Context(), Name{Database: db, Table: "t"}, c.Now()); table != nil || err != nil || mustTable(t, view, db, "t") != nil {
 		t.Errorf("a dropped table is still there, or: %v", err)
 	}
 }
@@ -348,7 +351,7 @@ func TestTheAccountRenewsAnAgingAnswerWithoutAWait(t *testing.T) {
 	view := c.For(login("dashboard"))
 	first := mustTable(t, view, db, "t")
 	server.Must(t, "ALTER TABLE "+db+".t ADD COLUMN late UInt8")
-	loaded, _ := c.tables.Get(tableKey{c.Account().identity, first.ID()})
+	loaded, _ := c.tables.Get(tableKey{c.Account().identity, first.Name})
 	held, release := holdReply(shim, "late")
 	c.lookups.Advance(loaded.checked.Add(MaxAge - renewLead + time.Millisecond).Sub(c.Now()))
 	if mustTable(t, view, db, "t") != first {
@@ -393,8 +396,8 @@ func TestTablesListsEveryDatabase(t *testing.T) {
 	}
 	widths := map[Name]int{}
 	for _, table := range tables {
-		if table.Database == first || table.Database == second || table.Database == "system" {
-			widths[table.ID()] = len(table.Columns)
+		if table.Name.Database == first || table.Name.Database == second || table.Name.Database == "system" {
+			widths[table.Name] = len(table.Columns)
 		}
 	}
 	if diff := cmp.Diff(map[Name]int{{first, "a"}: 1, {first, "b"}: 2, {second, "a"}: 3}, widths); diff != "" {

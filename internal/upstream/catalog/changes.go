@@ -84,7 +84,7 @@ func (log *changeLog) redefined(table *Table, since time.Time) bool {
 	defer log.mu.RUnlock()
 	return log.forgotten.After(since) || slices.ContainsFunc(log.after(since), func(change *Change) bool {
 		return change.redefines &&
-			(change.tables.has(table.ID()) || change.sources.has(table.ID()) || slices.ContainsFunc(table.Dependents, change.tables.has))
+			(change.tables.has(table.Name) || change.sources.has(table.Name) || slices.ContainsFunc(table.Dependents, change.tables.has))
 	})
 }
 

@@ -145,7 +145,7 @@ func scopeAt(text *sqltext.Text, i int) (scope Name, plain bool) {
 		}
 		return text.Value(i)
 	}
-	return Name{part(i), part(i + 2)}, true
+	return Name{Database: part(i), Table: part(i + 2)}, true
 }
 
 func (g *grants) note(privileges []string, scope Name, revoked bool) {

@@ -22,7 +22,7 @@ func TestOnlyAGrantOnAWholeTableProvesThatALoginSeesIt(t *testing.T) {
 		"GRANT SELECT ON *.* TO u\nREVOKE INSERT, SELECT ON d.* FROM u": false,
 		"GRANT SELECT ON *.* TO u\nREVOKE SELECT ON anything*.* FROM u": false,
 	} {
-		if got := parseGrants(strings.Split(lines, "\n")).sees.covers(Name{"d", "t t"}); got != want {
+		if got := parseGrants(strings.Split(lines, "\n")).sees.covers(Name{Database: "d", Table: "t t"}); got != want {
 			t.Errorf("%s: %v", lines, got)
 		}
 	}

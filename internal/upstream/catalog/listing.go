@@ -3,35 +3,12 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/sqltext"
 )
-
-// Pattern selects tables as the Merge engine and merge() do.
-type Pattern struct {
-	Database         string
-	DatabaseIsRegexp bool
-	Table            string // a regular expression
-}
-
-// Matcher returns the pattern as a test. An empty part of a name matches
-// anything, and so does an expression that does not compile.
-func (p Pattern) Matcher() func(Name) bool {
-	database := "^" + regexp.QuoteMeta(p.Database) + "$"
-	if p.DatabaseIsRegexp {
-		database = p.Database
-	}
-	part := func(expression string) func(string) bool {
-		compiled, err := regexp.Compile("(?s)" + expression)
-		return func(name string) bool { return name == "" || err != nil || compiled.MatchString(name) }
-	}
-	inDatabase, isTable := part(database), part(p.Table)
-	return func(name Name) bool { return inDatabase(name.Database) && isTable(name.Table) }
-}
 
 // Listing holds names in order.
 type Listing struct{ Names []Name }
@@ -76,7 +53,7 @@ func (v *View) readListing(ctx context.Context, filter string) (*Listing, error)
 	}
 	names := make([]Name, len(rows))
 	for i, row := range rows {
-		names[i] = Name{row[0], row[1]}
+		names[i] = Name{Database: row[0], Table: row[1]}
 	}
 	slices.SortFunc(names, Name.Compare)
 	return &Listing{names}, nil

@@ -10,7 +10,7 @@ import (
 // Table returns nil if there is no such table or the login cannot see it.
 // That answer is never cached, so a new table shows on first use.
 func (v *View) Table(ctx context.Context, database, name string) (*Table, error) {
-	return v.TableSince(ctx, Name{database, name}, time.Time{})
+	return v.TableSince(ctx, Name{Database: database, Table: name}, time.Time{})
 }
 
 // TableSince is Table, confirmed by a lookup that began after since. One cheap
@@ -83,7 +83,7 @@ func (v *View) Snapshot(ctx context.Context) ([]*Table, error) {
 	}
 	byName := make(map[Name]*Table, len(tables))
 	for _, table := range tables {
-		byName[table.ID()] = table
+		byName[table.Name] = table
 	}
 	v.catalog.snapshot.Store(&byName)
 	return tables, nil

@@ -88,7 +88,7 @@ func (v *View) readRowPolicies(ctx context.Context) (*rowPolicies, error) {
 	}
 	policies := rowPolicies{}
 	for _, row := range rows {
-		name := Name{row[0], row[1]}
+		name := Name{Database: row[0], Table: row[1]}
 		toAll, _ := strconv.ParseBool(row[3]) // the server printed it from 0 or 1
 		policies[name] = append(policies[name], rowPolicy{row[2], toAll, row[4:]})
 	}

@@ -87,7 +87,7 @@ func nameAt(text *sqltext.Text, i int, isDatabase bool) Name {
 	case isDatabase:
 		return Name{Database: text.Value(i)}
 	case text.Is(i+1, "."):
-		return Name{text.Value(i), text.Value(i + 2)}
+		return Name{Database: text.Value(i), Table: text.Value(i + 2)}
 	}
 	return Name{Table: text.Value(i)}
 }
@@ -100,7 +100,7 @@ func newNameSet(names []Name) nameSet {
 			return everyTable
 		}
 		// The names are slices of the statement, which must not be kept alive.
-		set[Name{strings.Clone(name.Database), strings.Clone(name.Table)}] = true
+		set[Name{Database: strings.Clone(name.Database), Table: strings.Clone(name.Table)}] = true
 	}
 	return set
 }

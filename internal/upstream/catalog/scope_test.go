@@ -39,7 +39,7 @@ func TestAStatementChangesTheTablesThatItNames(t *testing.T) {
 		"CREATE TABLE x AS SELECT * FROM d.t":                                  nothing,
 		"SYSTEM FLUSH LOGS":                                                    nothing,
 	} {
-		s, table, got := scopeOf(sqltext.Scan(sql)), Name{"d", "t"}, nothing
+		s, table, got := scopeOf(sqltext.Scan(sql)), Name{Database: "d", Table: "t"}, nothing
 		switch {
 		case s.tables.has(table) && s.redefines:
 			got = definition

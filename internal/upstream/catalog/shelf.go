@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -52,7 +51,7 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 			if kept == nil {
 				continue
 			}
-			watch.use(kept.table.ID(), asked)
+			watch.use(kept.table.Name, asked)
 			if kept.checked.After(since) {
 				found[name] = kept.table
 			} else {
@@ -107,7 +106,7 @@ func (v *View) load(ctx context.Context, granted *grants, names []Name) (map[Nam
 	loaded := make(map[Name]*Table, len(read))
 	for _, name := range names {
 		if table := v.shelve(name, &shelved{read[name], granted, began, began}); table != nil {
-			loaded[table.ID()] = table
+			loaded[table.Name] = table
 		}
 	}
 	return loaded, nil
@@ -125,7 +124,7 @@ func (v *View) shelve(name Name, next *shelved) *Table {
 	case next.table == nil:
 		c.tables.Remove(tableKey{v.identity, name})
 		return nil
-	case last != nil && (last.table == next.table || reflect.DeepEqual(last.table, next.table)):
+	case last != nil && (last.table == next.table || last.table.Equal(next.table)):
 		next.table = last.table
 	default:
 		if last != nil {
@@ -137,7 +136,7 @@ func (v *View) shelve(name Name, next *shelved) *Table {
 			(*notice)(next.table)
 		}
 	}
-	c.tables.Add(tableKey{v.identity, next.table.ID()}, next)
+	c.tables.Add(tableKey{v.identity, next.table.Name}, next)
 	return next.table
 }
 
@@ -181,7 +180,7 @@ func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 	}
 	stamps := make(map[Name]string, len(rows))
 	for _, row := range rows {
-		stamps[Name{row[0], row[1]}] = row[2]
+		stamps[Name{Database: row[0], Table: row[1]}] = row[2]
 	}
 	var changed []Name
 	for _, name := range names {

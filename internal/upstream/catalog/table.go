@@ -7,59 +7,17 @@ import (
 	"slices"
 	"strconv"
 
+	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
-// Name identifies a table.
-type Name struct{ Database, Table string }
-
-// String gives database.table, unquoted, as policies and metrics write it.
-func (n Name) String() string { return n.Database + "." + n.Table }
-
-// SQL gives the name quoted.
-func (n Name) SQL() string { return sqltext.QuoteName(n.Database) + "." + sqltext.QuoteName(n.Table) }
-
-// Table is a table, view or dictionary. Keys and arguments are SQL text as the server prints it.
-type Table struct {
-	Database, Name string
-	UUID           string
-	Engine         string // such as ReplicatedReplacingMergeTree
-	EngineFull     string
-	// Family is Engine without Replicated or Shared, and Replicated tells that one was there.
-	Family     string
-	Replicated bool
-	// EngineArgs are those of Family: without the Keeper path and replica name.
-	EngineArgs []string
-	Settings   map[string]string // the table's own, without quotes
-
-	SortingKey, PrimaryKey, PartitionKey, SamplingKey string
-	// Columns are those on which the login has a grant, in order.
-	Columns []Column
-	// CreateQuery is empty if the server hides the definition.
-	CreateQuery, AsSelect string
-
-	// Target holds the rows of a materialized view (its inner table, if it has
-	// no TO), or is the table behind a Buffer, Alias or Distributed table. It
-	// is the zero value for other engines, and where the definition does not say.
-	// A Distributed table may leave the database to each shard, and so empty.
-	Target Name
-	// Cluster and ShardingKey are those of a Distributed table.
-	Cluster, ShardingKey string
-	// Children select the tables of a Merge table.
-	Children *Pattern
-	// Dependents are the materialized views that an insert here feeds, visible or not.
-	Dependents []Name
-}
-
-// Column is one column of a table.
-type Column struct {
-	Name, Type string
-	// DefaultKind is empty, DEFAULT, MATERIALIZED, ALIAS or EPHEMERAL.
-	DefaultKind, DefaultExpression string
-}
-
-// ID returns the table's full name.
-func (t *Table) ID() Name { return Name{t.Database, t.Name} }
+// These are the catalog's answers.
+type (
+	Name    = schema.Name
+	Table   = schema.Table
+	Column  = schema.Column
+	Pattern = schema.Pattern
+)
 
 // stampColumn changes with a table's definition, and costs the server a tenth of printing that.
 // The time is in whole seconds, so a table that has just changed has no stamp yet. Nor has
@@ -95,15 +53,14 @@ func (v *View) readTables(ctx context.Context, names []Name) (map[Name]stamped, 
 		columns := map[Name][][]string{}
 		for _, row := range rows {
 			if row[0] == "column" {
-				name := Name{row[1], row[2]}
+				name := Name{Database: row[1], Table: row[2]}
 				columns[name] = append(columns[name], row[3:])
 			}
 		}
 		for _, row := range rows {
-			if _, asked := slices.BinarySearchFunc(some, Name{row[2], row[3]}, Name.Compare); row[0] == "table" && asked {
-				table := newTable(row[2:])
-				table.Columns = newColumns(columns[table.ID()])
-				found[table.ID()] = stamped{table, row[1]}
+			if _, asked := slices.BinarySearchFunc(some, Name{Database: row[2], Table: row[3]}, Name.Compare); row[0] == "table" && asked {
+				table := newTable(row[2:], newColumns(columns[Name{Database: row[2], Table: row[3]}]))
+				found[table.Name] = stamped{table, row[1]}
 			}
 		}
 	}
@@ -123,22 +80,20 @@ func quotedParts(names []Name) (databases, tables string) {
 	return list(func(n Name) string { return n.Database }), list(func(n Name) string { return n.Table })
 }
 
-func newTable(row []string) *Table {
-	t := &Table{
-		Database: row[0], Name: row[1], UUID: row[2], Engine: row[3], EngineFull: row[4],
-		SortingKey: row[5], PrimaryKey: row[6], PartitionKey: row[7], SamplingKey: row[8],
-		CreateQuery: row[9], AsSelect: row[10],
-	}
+func newTable(row []string, columns []Column) *Table {
 	dependents := row[11:]
-	t.Dependents = zipNames(dependents[:len(dependents)/2], dependents[len(dependents)/2:])
-	t.readDefinition()
-	return t
+	return schema.New(Table{
+		Name: Name{Database: row[0], Table: row[1]}, UUID: row[2], Engine: row[3], EngineFull: row[4],
+		SortingKey: row[5], PrimaryKey: row[6], PartitionKey: row[7], SamplingKey: row[8],
+		Definition: row[9], Query: row[10], Columns: columns,
+		Dependents: zipNames(dependents[:len(dependents)/2], dependents[len(dependents)/2:]),
+	})
 }
 
 func zipNames(databases, tables []string) []Name {
 	var names []Name
 	for i := range min(len(databases), len(tables)) {
-		names = append(names, Name{databases[i], tables[i]})
+		names = append(names, Name{Database: databases[i], Table: tables[i]})
 	}
 	slices.SortFunc(names, Name.Compare)
 	return names
@@ -152,12 +107,7 @@ func newColumns(rows [][]string) []Column {
 	slices.SortFunc(rows, func(a, b []string) int { return cmp.Compare(position(a), position(b)) })
 	columns := make([]Column, len(rows))
 	for i, row := range rows {
-		columns[i] = Column{Name: row[1], Type: row[2], DefaultKind: row[3], DefaultExpression: row[4]}
+		columns[i] = Column{Name: row[1], Type: row[2], Kind: row[3], DefaultExpression: row[4]}
 	}
 	return columns
-}
-
-// Compare orders by database, and then by table.
-func (n Name) Compare(other Name) int {
-	return cmp.Or(cmp.Compare(n.Database, other.Database), cmp.Compare(n.Table, other.Table))
 }

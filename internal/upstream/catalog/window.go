@@ -31,7 +31,7 @@ var assumedDefaults = map[string]string{
 
 // Window returns a table's deduplication window, from its own settings or the server's defaults.
 func (v *View) Window(ctx context.Context, table *Table) (Window, error) {
-	if !engine.Of(table.Family).MergeTree {
+	if !engine.Of(table.Traits().Family).MergeTree {
 		return Window{}, nil
 	}
 	var window Window
@@ -48,7 +48,7 @@ func (v *View) Window(ctx context.Context, table *Table) (Window, error) {
 		return n
 	}
 	window.Setting = "non_replicated_deduplication_window"
-	if table.Replicated {
+	if table.Traits().Replicated {
 		window.Setting = "replicated_deduplication_window"
 		window.Age = time.Duration(number("replicated_deduplication_window_seconds")) * time.Second
 	}

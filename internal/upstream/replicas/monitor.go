@@ -115,10 +115,10 @@ type missedTable struct {
 func (r *Router) missedAt(upstream *pool.Upstream, tables []*catalog.Table) (latest time.Time) {
 	listed, now := r.server(upstream).last().tables, r.catalog.Now()
 	for _, table := range tables {
-		if _, known := listed[table.ID()]; known || !table.Replicated {
+		if _, known := listed[table.Name]; known || !table.Traits().Replicated {
 			continue
 		}
-		key := missedTable{upstream, table.ID()}
+		key := missedTable{upstream, table.Name}
 		at, _ := r.missed.Get(key)
 		if now.Sub(at) > quietInterval {
 			at = now

@@ -41,7 +41,7 @@ type write struct {
 // writesReplicas takes a write whose tables are unknown for one that does, if there are any such tables.
 func (t *trip) writesReplicas() bool {
 	if t.Stores != nil {
-		return slices.ContainsFunc(t.Stores, func(table *catalog.Table) bool { return table.Replicated })
+		return slices.ContainsFunc(t.Stores, func(table *catalog.Table) bool { return table.Traits().Replicated })
 	}
 	writes := t.Text.Kind == sqltext.Insert || t.Text.Kind.ChangesSchema()
 	hasReplicas := func(u *pool.Upstream) bool { return len(t.server(u).last().tables) > 0 }
@@ -50,7 +50,7 @@ func (t *trip) writesReplicas() bool {
 
 // storesUnreplicated reports that only the server which took an insert would drop its repeat.
 func (t *trip) storesUnreplicated() bool {
-	return slices.ContainsFunc(t.Stores, func(table *catalog.Table) bool { return !table.Replicated })
+	return slices.ContainsFunc(t.Stores, func(table *catalog.Table) bool { return !table.Traits().Replicated })
 }
 
 func (t *trip) noteWrite(upstream *pool.Upstream) {

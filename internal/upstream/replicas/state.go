@@ -73,7 +73,7 @@ func (s *state) troubleFor(text *sqltext.Text, stores []*catalog.Table) trouble 
 	}
 	var found trouble
 	for _, store := range stores {
-		found = found.or(s.tables[store.ID()].trouble)
+		found = found.or(s.tables[store.Name].trouble)
 	}
 	named := stores != nil
 	for i := range text.Tokens {
@@ -93,8 +93,8 @@ func (s *state) troubleFor(text *sqltext.Text, stores []*catalog.Table) trouble 
 // paths returns nil unless every table is known to be replicated.
 func (s *state) paths(tables []*catalog.Table) (paths []string) {
 	for _, table := range tables {
-		known, ok := s.tables[table.ID()]
-		if !ok || !table.Replicated {
+		known, ok := s.tables[table.Name]
+		if !ok || !table.Traits().Replicated {
 			return nil
 		}
 		paths = append(paths, known.path)

@@ -34,11 +34,11 @@ func (c *choice) askAccess() (access, error) {
 		var described Description
 		var err error
 		if found.positions {
-			described, err = c.describe("SELECT " + strings.Join(positionColumns, ", ") + " FROM " + name.sql())
+			described, err = c.describe("SELECT " + strings.Join(positionColumns, ", ") + " FROM " + name.SQL())
 			found.positions = err == nil
 		}
 		if !found.positions {
-			described, err = c.describe("SELECT 1 FROM " + name.sql())
+			described, err = c.describe("SELECT 1 FROM " + name.SQL())
 		}
 		if err != nil && (name == c.r.table.Name || !c.l.route.distributed) {
 			return access{}, err
@@ -65,7 +65,7 @@ func (w *rewriter) describe(query string) (Description, error) {
 
 // mayHavePositions is false for merge() over any other engine, since it has only its first table's virtual columns.
 func (c *choice) mayHavePositions() bool {
-	lacksThem := func(l *leaf) bool { return !l.table.engine().MergeTree || l.route.buffered }
-	return !lacksThem(c.l) && !slices.ContainsFunc(positionColumns, c.r.table.has) &&
+	lacksThem := func(l *leaf) bool { return !l.table.Traits().MergeTree || l.route.buffered }
+	return !lacksThem(c.l) && !slices.ContainsFunc(positionColumns, c.r.table.Has) &&
 		(c.r.table.Name != Name{} || !slices.ContainsFunc(c.r.leaves, lacksThem))
 }

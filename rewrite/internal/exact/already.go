@@ -39,9 +39,8 @@ func (c *choice) serverTakesFor(condition string, test *tombstone.Test) bool {
 		return false
 	}
 	var row []string // of no constants, on which the server would try the condition
-	types := c.l.table.columnTypes()
 	for _, name := range test.Columns {
-		row = append(row, "materialize(defaultValueOfTypeName("+sqltext.QuoteString(types[name])+")) AS "+sqltext.QuoteName(name))
+		row = append(row, "materialize(defaultValueOfTypeName("+sqltext.QuoteString(c.l.table.TypeOf(name))+")) AS "+sqltext.QuoteName(name))
 	}
 	describe := func(expression string) []Column {
 		described, _ := c.describe("SELECT " + expression + " FROM (SELECT " + strings.Join(row, ", ") + ")") // a rejected one has no columns

@@ -29,7 +29,7 @@ var (
 // if asked. For any other, the caller of Exact brings this server up to date, so the read must stay here. The same
 // setting would there hide each part that reaches past the last serial quorum insert.
 func (c *choice) guardLatest() *Refusal {
-	e := c.l.table.engine()
+	e := c.l.table.Traits()
 	if c.l.rule.Consistency != policy.Latest || !e.Replicated {
 		return nil
 	}

@@ -23,7 +23,7 @@ func (a argument) constant() string {
 func (d *document) viewName(source *syntax.Source) Name {
 	name := d.sourceName(source)
 	if database, view, dotted := strings.Cut(name.Table, "."); dotted && source.DatabaseToken == syntax.None {
-		return Name{database, view}
+		return Name{Database: database, Table: view}
 	}
 	return name
 }

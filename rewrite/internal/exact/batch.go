@@ -34,7 +34,7 @@ func (c *choice) mayBeBatch(test *tombstone.Test) bool {
 		return false
 	}
 	target := c.lookup(name)
-	return target != nil && !slices.ContainsFunc(target.Columns, func(column Column) bool { return !c.l.table.has(column.Name) }) &&
+	return target != nil && !slices.ContainsFunc(target.Columns, func(column Column) bool { return !c.l.table.Has(column.Name) }) &&
 		!slices.ContainsFunc(c.resolve().leaves(target, front{}, route{}), func(l *leaf) bool { return !l.keepsEveryRow() }) &&
 		c.targetHasTombstone(test.Columns[0], c.l.table) && c.namesOldRows()
 }

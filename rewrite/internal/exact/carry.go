@@ -84,7 +84,7 @@ func (d *document) isFirstWith(source *syntax.Source, column string) bool {
 	earlier := source.Select.Sources[:slices.Index(source.Select.Sources, source)]
 	return !slices.ContainsFunc(earlier, func(other *syntax.Source) bool {
 		table := d.resolve().tableOf(other)
-		return table != nil && table.has(column)
+		return table != nil && table.Has(column)
 	})
 }
 
@@ -175,8 +175,8 @@ func (d *document) targetHasTombstone(column string, read *Table) bool {
 		leaves = d.resolve().leaves(table, front{}, route{})
 	}
 	return slices.ContainsFunc(leaves, func(l *leaf) bool {
-		test, _ := tombstone.Of(l.rule, l.table.columnTypes()) // one that does not fit marks nothing
-		return l.table.roles().Deleted == column || test != nil && slices.Contains(test.Columns, column)
+		test, _ := tombstone.Of(l.rule, l.table) // one that does not fit marks nothing
+		return l.table.Roles().Deleted == column || test != nil && slices.Contains(test.Columns, column)
 	})
 }
 

@@ -145,14 +145,14 @@ func (s *site) mayScan(in *input) bool {
 		return false
 	}
 	// While a mutation is pending, a skip index can drop rows that pass and that the mutation leaves alone.
-	if s.mayHave("apply_mutations_on_fly") && len(in.table.indexedColumns()) > 0 {
+	if s.mayHave("apply_mutations_on_fly") && len(in.table.IndexedColumns()) > 0 {
 		return false
 	}
 	if in.picks {
 		return true
 	}
 	// A sum can pass a row policy that none of its stored rows does.
-	described, err := s.describe("SELECT 1 FROM " + in.table.Name.sql())
+	described, err := s.describe("SELECT 1 FROM " + in.table.Name.SQL())
 	return err == nil && access{filters: described.RowFilters}.filtersOnly(in.key)
 }
 
@@ -180,7 +180,7 @@ func (s *site) size() uint64 {
 
 // storedRows reads a table's stored rows that pass the conditions.
 func (s *site) storedRows(columns fragment, table *input, conditions []expression) fragment {
-	return compose("SELECT %s FROM %s AS %s%s", columns, raw(table.table.Name.sql()), raw(s.rows),
+	return compose("SELECT %s FROM %s AS %s%s", columns, raw(table.table.Name.SQL()), raw(s.rows),
 		clause("WHERE", allOf(conditions), " AND "))
 }
 

@@ -59,13 +59,13 @@ func (s *scope) extras(r *reference) []string {
 		}
 	}
 	virtual := slices.Concat(partColumns, otherVirtualColumns)
-	if r.table.isView() {
+	if r.table.IsView() {
 		if virtual = nameColumns; r.source.Kind == syntax.Function {
 			virtual = nil // its columns are not known, and could be these
 		}
 	}
 	for _, name := range virtual {
-		if mentioned(name) && !r.table.has(name) && !s.isOnlyAlias(name) {
+		if mentioned(name) && !r.table.Has(name) && !s.isOnlyAlias(name) {
 			extras = append(extras, name)
 		}
 	}
@@ -128,7 +128,7 @@ func (s *scope) joinsOn(r *reference, name string) bool {
 // mayReturn reports whether * may give a column of this name from a source.
 func (d *document) mayReturn(r *reference, name string) bool {
 	if r.table != nil && len(r.table.Columns) > 0 {
-		column, has := r.table.column(name)
+		column, has := r.table.Column(name)
 		return has && d.inStar(r, column)
 	}
 	span := r.source.Span
@@ -149,7 +149,7 @@ func (s *scope) hideExtras() {
 		})
 	}
 	for _, matcher := range s.MatcherTokens {
-		s.except(matcher, func(r *reference, name string) bool { return !r.table.has(name) || s.usesOldAnalyzer(s.Select) })
+		s.except(matcher, func(r *reference, name string) bool { return !r.table.Has(name) || s.usesOldAnalyzer(s.Select) })
 	}
 }
 

@@ -151,7 +151,7 @@ func matchAlike(a, b expression) bool {
 		return false
 	}
 	kindOf := func(e expression) string {
-		kind := innerType(e.of.table.types()(e.columns[0]))
+		kind := innerType(e.of.table.TypeOf(e.columns[0]))
 		for _, family := range []string{"UInt", "Int", "String", "UUID"} {
 			if hasPrefix(kind, family) && !hasPrefix(kind, "Interval") {
 				return family

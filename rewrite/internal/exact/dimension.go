@@ -2,7 +2,6 @@ package exact
 
 import (
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
@@ -19,13 +18,13 @@ var withinPartitions = Override{acrossPartitions.Name, "1"}
 // dimension returns such a column if the statement reads one, and otherwise "".
 func (c *choice) dimension() string {
 	table := c.l.table
-	combines := table.engine().Combines
+	combines := table.Traits().Combines
 	if combines != engine.Summing && combines != engine.Aggregating || c.r.source.Final || c.r.source.In || c.l.rule.KeysStayInPartition {
 		return ""
 	}
 	sorted := keys.Parse(table.SortingKey).Columns()
 	for _, name := range keys.Parse(table.PartitionKey).Columns() {
-		if !slices.Contains(sorted, name) && !strings.Contains(table.types()(name), "AggregateFunction(") && c.readsColumn(name) {
+		if !slices.Contains(sorted, name) && table.Type(name).Function == "" && c.readsColumn(name) {
 			return name
 		}
 	}
@@ -35,7 +34,7 @@ func (c *choice) dimension() string {
 // readsColumn reports whether the statement uses a column of the table, or an ALIAS column that is made from it.
 func (c *choice) readsColumn(name string) bool {
 	return slices.ContainsFunc(c.l.table.Columns, func(column Column) bool {
-		alias := c.l.table.spellOut(column.Name)
+		alias := c.l.table.SpellOut(column.Name)
 		if column.Name != name && (alias == nil || !slices.Contains(alias.Columns, name)) {
 			return false
 		}

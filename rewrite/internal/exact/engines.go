@@ -12,19 +12,10 @@ import (
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
-func (t *Table) engine() engine.Engine { return engine.Of(t.Engine) }
-
-func (t *Table) roles() engine.Roles { return t.engine().Roles(t.EngineArgs) }
-
-func (t *Table) isView() bool { return t.engine().Source == engine.Query }
-
-// Collapses reports whether the table's engine turns several rows of a key into fewer.
-func (t *Table) Collapses() bool { return t.engine().Collapses() }
-
 // addEngineRules adds what FINAL needs to give what a merge would, less the deleted rows.
 func (c *choice) addEngineRules(m *method) (refusal *Refusal) {
 	var keep fragment
-	switch sign := c.l.table.roles().Sign; c.l.table.engine().Combines {
+	switch sign := c.l.table.Roles().Sign; c.l.table.Traits().Combines {
 	case engine.VersionedCollapsing: // FINAL returns a cancel row that has no state row
 		keep, refusal = c.alive(tombstone.Sign(sign)), c.r.needs(c.l, sign)
 	case engine.Summing:
@@ -41,7 +32,7 @@ func (c *choice) addEngineRules(m *method) (refusal *Refusal) {
 	default:
 		m.keep = compose("%s AND %s", keep, alive)
 	}
-	if !c.l.table.engine().Combines.Picks() {
+	if !c.l.table.Traits().Combines.Picks() {
 		refusal = cmp.Or(refusal, c.readWholeColumns(m))
 	}
 	return refusal
@@ -52,7 +43,7 @@ func (c *choice) addEngineRules(m *method) (refusal *Refusal) {
 func (c *choice) readEveryColumn() fragment {
 	var all []fragment
 	for _, column := range c.l.table.Columns {
-		if column.Kind != "ALIAS" && column.Kind != "EPHEMERAL" && c.r.table.has(column.Name) {
+		if column.Kind != "ALIAS" && column.Kind != "EPHEMERAL" && c.r.table.Has(column.Name) {
 			all = append(all, c.column(column.Name))
 		}
 	}
@@ -62,9 +53,9 @@ func (c *choice) readEveryColumn() fragment {
 // keptBy returns the columns that the conditions of addEngineRules read.
 func (c *choice) keptBy() []string {
 	var columns []string
-	switch c.l.table.engine().Combines {
+	switch c.l.table.Traits().Combines {
 	case engine.VersionedCollapsing:
-		columns = []string{c.l.table.roles().Sign}
+		columns = []string{c.l.table.Roles().Sign}
 	case engine.Summing:
 		for _, column := range summedColumns(c.l.table) {
 			columns = append(columns, column.Name)
@@ -84,10 +75,10 @@ func (c *choice) readWholeColumns(m *method) *Refusal {
 	m.whole = c.mayReadSubcolumn()
 	columns, _ := c.subquery(c.r).returnedColumns()
 	for _, name := range columns {
-		if column, _ := c.r.table.column(name); column.Kind != "ALIAS" {
+		if column, _ := c.r.table.Column(name); column.Kind != "ALIAS" {
 			continue
 		}
-		alias := c.l.table.spellOut(name)
+		alias := c.l.table.SpellOut(name)
 		if alias == nil || !alias.TakesSubcolumn() {
 			continue
 		}
@@ -108,10 +99,10 @@ func (c *choice) mayReadSubcolumn() bool {
 		return false
 	}
 	key := keys.Parse(c.l.table.SortingKey)
-	combined := func(name string) bool { return c.r.table.has(name) && !key.Has(keys.Column(name)) }
+	combined := func(name string) bool { return c.r.table.Has(name) && !key.Has(keys.Column(name)) }
 	for path := range c.r.mentions {
 		head, _, dotted := strings.Cut(path, ".")
-		if !dotted || head == "" || c.r.table.has(path) {
+		if !dotted || head == "" || c.r.table.Has(path) {
 			continue
 		}
 		// A dot may also follow an alias of the column, or the last part of a Nested column's name.
@@ -126,7 +117,7 @@ func (c *choice) mayReadSubcolumn() bool {
 
 // finalReason also warns where the stored rows do not determine the answer.
 func (c *choice) finalReason() string {
-	e := c.l.table.engine()
+	e := c.l.table.Traits()
 	reason := e.Family + " collapses rows only when parts merge"
 	if e.Combines == engine.Collapsing {
 		reason += "; a cancel row that is stored before its state row cancels nothing"
@@ -136,11 +127,11 @@ func (c *choice) finalReason() string {
 
 // orderNote is for a table in which the row stored last wins. Across partitions, that is the one in the last partition.
 func (c *choice) orderNote() string {
-	combines := c.l.table.engine().Combines
+	combines := c.l.table.Traits().Combines
 	byOrder := combines == engine.Collapsing || combines == engine.Coalescing ||
-		combines == engine.Replacing && c.l.table.roles().Version == "" && c.l.rule.Version == ""
+		combines == engine.Replacing && c.l.table.Roles().Version == "" && c.l.rule.Version == ""
 	if !byOrder || c.l.rule.KeysStayInPartition ||
-		keys.Parse(c.l.table.SortingKey).Determines(c.l.table.PartitionKey, c.l.table.types()) != keys.Never {
+		keys.Parse(c.l.table.SortingKey).Determines(c.l.table.PartitionKey, c.l.table.TypeOf) != keys.Never {
 		return ""
 	}
 	return "; it has no version, so if a key has rows in several partitions the last partition wins, and not the last insert"

@@ -104,7 +104,7 @@ func (t *tracer) span(lv *level, span syntax.Span) (e expression, ok bool) {
 
 // mayOverflow is true of a product with a Decimal, which is an error when it does not fit.
 func (e *expression) mayOverflow(lv *level, span syntax.Span) bool {
-	isDecimal := func(name string) bool { return strings.Contains(e.of.table.types()(name), "Decimal") }
+	isDecimal := func(name string) bool { return strings.Contains(e.of.table.TypeOf(name), "Decimal") }
 	for i := span.First; i < span.End; i = lv.After(i) {
 		if lv.Is(i, "*") {
 			return slices.ContainsFunc(e.columns, isDecimal)
@@ -208,7 +208,7 @@ func (t *tracer) call(lv *level, i int) (e expression, ok bool) {
 	e.calendar = onTimes && (calendarFunctions.has(name) || lv.castsToDate(i, e))
 	e.fallible = e.fallible || !e.calendar && !totalFunctions.has(name)
 	if len(args) == 1 && args[0].plain && !lv.Is(i, "CAST") && e.mutable { // toYYYYMM(at) under ORDER BY toDate(at)
-		e.mutable = e.of.key.Determines(name+"("+sqltext.QuoteName(e.columns[0])+")", e.of.table.types()) != keys.Always
+		e.mutable = e.of.key.Determines(name+"("+sqltext.QuoteName(e.columns[0])+")", e.of.table.TypeOf) != keys.Always
 	}
 	return e, true
 }
@@ -217,7 +217,7 @@ func (t *tracer) call(lv *level, i int) (e expression, ok bool) {
 func (lv *level) castsToDate(i int, e expression) bool {
 	end := lv.Inside(i + 1).End
 	return lv.Is(i, "CAST") && lv.Is(end-2, "AS") && lv.Is(end-1, "date") && e.pads == 0 &&
-		!slices.ContainsFunc(e.columns, func(name string) bool { return isNullable(e.of.table.types()(name)) })
+		!slices.ContainsFunc(e.columns, func(name string) bool { return isNullable(e.of.table.TypeOf(name)) })
 }
 
 // name reads the dotted name from token first to token last.
@@ -278,7 +278,7 @@ func (lv *level) isJoinedBy(name string) bool {
 			if in.table == nil {
 				return true
 			}
-			types = append(types, in.table.types()(name))
+			types = append(types, in.table.TypeOf(name))
 		}
 	}
 	return len(slices.Compact(types)) > 1
@@ -299,13 +299,13 @@ func (t *tracer) column(in *input, name string) (e expression, ok bool) {
 	}
 	if ok && in.padded { // its default is that of the input's column, and not a function of the table's
 		e.pads++
-		ok = e.plain && t.blankOf(e.of.table.types()(e.columns[0])) != nil
+		ok = e.plain && t.blankOf(e.of.table.TypeOf(e.columns[0])) != nil
 	}
 	return e, ok
 }
 
 func (t *tracer) storedColumn(in *input, name string) (expression, bool) {
-	column, found := in.table.column(name)
+	column, found := in.table.Column(name)
 	kind := innerType(column.Type)
 	return expression{
 		sql: t.site.column(name), blank: t.blankOf(column.Type), of: in, columns: []string{name}, plain: true,

@@ -97,7 +97,7 @@ func (d *document) requalifyFilter(table *Table, alias string) {
 		} else if d.word(i) == table.Name.Database && d.Is(i+1, ".") && d.Is(i+3, ".") {
 			i += 2
 		}
-		if d.IsName(i) && d.word(i) == table.Name.Table && d.Is(i+1, ".") && !d.Is(first-1, ".") && !table.has(d.word(first)) {
+		if d.IsName(i) && d.word(i) == table.Name.Table && d.Is(i+1, ".") && !d.Is(first-1, ".") && !table.Has(d.word(first)) {
 			d.Replace(syntax.Span{First: first, End: i + 1}, quoted(alias))
 		}
 	}

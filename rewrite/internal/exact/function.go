@@ -38,7 +38,7 @@ func (rs *resolver) identifyFunction(r *reference) {
 // database may be a table function of a newer server.
 func (rs *resolver) identifyView(r *reference) {
 	source, name := r.source, rs.viewName(r.source)
-	if rs.identifyTable(r, name); r.table != nil && (r.table.isView() || r.table.Engine == "") {
+	if rs.identifyTable(r, name); r.table != nil && (r.table.IsView() || r.table.Engine == "") {
 		r.from = compose("%s(%s)", r.from, rs.argumentList(source))
 		return
 	}
@@ -56,7 +56,7 @@ func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*
 		rule := rs.ruleOf(table.Name)
 		return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), why)}
 	}
-	call := table.function()
+	call := table.Declared().Function
 	if call == "" {
 		return unseen(unseenTable()), true
 	}
@@ -123,7 +123,7 @@ func (rs *resolver) identifyMadeUp(r *reference, table *Table) {
 	r.table, r.from, r.leaves = table, rs.Edited(r.source.Primary), rs.leaves(table, rs.front, route{})
 	for _, l := range r.leaves {
 		for _, column := range l.table.Columns {
-			if !table.has(column.Name) {
+			if !table.Has(column.Name) {
 				table.Columns = append(table.Columns, column)
 			}
 		}

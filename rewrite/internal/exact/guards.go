@@ -1,7 +1,6 @@
 package exact
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -43,22 +42,22 @@ var guards = []guard{
 		return c.mayLack(exactSkipIndexes) && c.hasExactSkipIndexes() && c.mayUseSkipIndex()
 	}},
 	{safe: noSkipIndexes, needed: func(c *choice) bool {
-		return (!c.l.table.engine().Combines.Picks() || c.mayLack(exactSkipIndexes) && !c.hasExactSkipIndexes()) && c.mayUseSkipIndex()
+		return (!c.l.table.Traits().Combines.Picks() || c.mayLack(exactSkipIndexes) && !c.hasExactSkipIndexes()) && c.mayUseSkipIndex()
 	}},
 	// CHECK n <= 10 holds for each stored row and not for their sum, yet WHERE n > 10 is taken for false.
 	{safe: noConstraints, needed: func(c *choice) bool {
-		return c.mayLack(noConstraints) && !c.l.table.engine().Combines.Picks() && strings.Contains(c.l.table.Definition, "CONSTRAINT")
+		return c.mayLack(noConstraints) && !c.l.table.Traits().Combines.Picks() && len(c.l.table.Declared().Constraints) > 0
 	}},
 	// A key takes 0 and -0 as equal, so WHERE toString(k) = '0' must not run before FINAL.
 	{safe: lateKeyFilter, needed: func(c *choice) bool {
-		types := c.l.table.types()
+		types := c.l.table.TypeOf
 		return c.mayLack(lateKeyFilter) &&
 			slices.ContainsFunc(keys.Parse(c.l.table.SortingKey), func(t keys.Term) bool { return !t.Identical(types) })
 	}},
 	// It loses a NULL key, and every row under a descending key with optimize_aggregation_in_order.
 	{
 		safe:       noLazyFinal,
-		needed:     func(c *choice) bool { return c.mayLack(noLazyFinal) && c.l.table.engine().Combines == engine.Replacing },
+		needed:     func(c *choice) bool { return c.mayLack(noLazyFinal) && c.l.table.Traits().Combines == engine.Replacing },
 		harm:       "lazy FINAL can lose rows",
 		everywhere: true,
 	},
@@ -80,7 +79,7 @@ func (c *choice) risks() keys.Risks {
 	if c.l.table.PartitionKey == "" {
 		return keys.Risks{}
 	}
-	return keys.Parse(c.l.table.SortingKey).Risks(c.l.table.PartitionKey, c.l.table.types())
+	return keys.Parse(c.l.table.SortingKey).Risks(c.l.table.PartitionKey, c.l.table.TypeOf)
 }
 
 // pinsItself reports whether the table's own SELECT sets a safe value, as an added subquery would.
@@ -99,11 +98,11 @@ func (c *choice) mayPrunePartitions() bool {
 //
 //	SELECT id FROM calls FINAL WHERE who = 'u1' AND chat = 'c9'
 func (c *choice) hasExactSkipIndexes() bool {
-	return c.l.table.engine().Combines.Picks() && c.maySet(exactSkipIndexes)
+	return c.l.table.Traits().Combines.Picks() && c.maySet(exactSkipIndexes)
 }
 
 func (c *choice) mayUseSkipIndex() bool {
-	return c.mayLack(noSkipIndexes) && c.mayFilterOn(c.l.table.indexedColumns())
+	return c.mayLack(noSkipIndexes) && c.mayFilterOn(c.l.table.IndexedColumns())
 }
 
 // mayPickNearest reports whether a vector index may choose the rows, which it does among the stored ones:
@@ -114,7 +113,7 @@ func (c *choice) mayUseSkipIndex() bool {
 func (c *choice) mayPickNearest() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
 		if slices.ContainsFunc(doc.selects, func(s *syntax.Select) bool { return !s.OrderBySpan.Empty() }) {
-			return c.l.table.declaration().vectors && c.mayMeasureDistance()
+			return c.l.table.HasVectorIndex() && c.mayMeasureDistance()
 		}
 	}
 	return false
@@ -130,7 +129,7 @@ func (c *choice) mayMeasureDistance() bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(slices.Collect(maps.Values(c.l.table.declaration().aliases)), measures)
+	return slices.ContainsFunc(c.l.table.AllColumns(), func(column Column) bool { return measures(c.l.table.Alias(column.Name)) })
 }
 
 func (c *choice) hasPolicyOutsideKey() bool {
@@ -148,7 +147,7 @@ func (d *document) searchesText() bool {
 
 // checkSearch is for a method that keeps filters from the table's indexes.
 func (c *choice) checkSearch() *Refusal {
-	if !c.searchesText() || !c.l.table.declaration().ownTokens {
+	if !c.searchesText() || !c.l.table.HasOwnTokenizer() {
 		return nil
 	}
 	return &Refusal{

@@ -82,7 +82,7 @@ func (rs *resolver) identifyTable(r *reference, name Name) {
 	case table == nil, table.Hidden && !rs.privileged:
 		rs.result.Volatile = true // the server will say what is wrong
 	default:
-		r.table, r.from, r.leaves = table, raw(name.sql()), rs.leaves(table, rs.front, route{})
+		r.table, r.from, r.leaves = table, raw(name.SQL()), rs.leaves(table, rs.front, route{})
 	}
 }
 
@@ -113,8 +113,8 @@ func (rs *resolver) hasOperand(source *syntax.Source, name string, qualified boo
 	if table == nil {
 		return false
 	}
-	column, found := table.column(name)
-	return found && (!qualified || column.hasMembers())
+	column, found := table.Column(name)
+	return found && (!qualified || hasMembers(column))
 }
 
 // tableOf returns nil for a source that is no table of the catalog.
@@ -130,5 +130,5 @@ func (rs *resolver) tableOf(source *syntax.Source) *Table {
 }
 
 func (rs *resolver) engineOf(source *syntax.Source) engine.Engine {
-	return cmp.Or(rs.tableOf(source), &Table{}).engine()
+	return cmp.Or(rs.tableOf(source), &Table{}).Traits()
 }

@@ -2,10 +2,10 @@ package exact
 
 import (
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
@@ -106,15 +106,15 @@ func (s *scope) keyColumnAt(r *reference, i int) (name string, last int) {
 	if s.word(last) == r.table.Name.Database && s.Is(last+1, ".") && s.Is(last+3, ".") && len(s.Sources) == 1 {
 		last += 2
 	}
-	if s.Is(last+1, ".") && s.word(last) == s.visibleName(r.source) && !r.table.has(s.word(last)) {
+	if s.Is(last+1, ".") && s.word(last) == s.visibleName(r.source) && !r.table.Has(s.word(last)) {
 		last += 2
 	}
-	column, found := r.table.column(s.word(last))
+	column, found := r.table.Column(s.word(last))
 	mayBeOthers := last == i && slices.ContainsFunc(s.references, func(other *reference) bool {
 		return other != r && s.mayReturn(other, column.Name) && (r != s.references[0] || other.table == r.table)
 	})
 	if !found || mayBeOthers || s.Is(last+1, ".") || s.Is(i-1, "IN") || s.isAlias(s.Select, s.word(i)) ||
-		s.ArrayJoin && hasPrefix(column.Type, "Array", "Map") || !r.isPerKey(column.Name) {
+		s.ArrayJoin && datatype.Parse(column.Type).Is(datatype.Array|datatype.Map) || !r.isPerKey(column.Name) {
 		return "", last
 	}
 	return column.Name, last
@@ -124,7 +124,7 @@ func (s *scope) keyColumnAt(r *reference, i int) (name string, last int) {
 func (r *reference) isPerKey(column string) bool {
 	if _, known := r.perKey[column]; !known {
 		r.perKey[column] = !slices.ContainsFunc(r.leaves, func(l *leaf) bool {
-			return !l.followsFromKey(column) || !r.table.preserves(l.table, column)
+			return !l.followsFromKey(column) || !r.table.Preserves(l.table, column)
 		})
 	}
 	return r.perKey[column]
@@ -140,11 +140,10 @@ func (l *leaf) followsFromKey(column string) bool {
 		return true // the server sees to it
 	}
 	columns := []string{column}
-	if alias := l.table.spellOut(column); alias != nil && volatile.In(alias.With(sqltext.QuoteName)) == volatile.Steady {
+	if alias := l.table.SpellOut(column); alias != nil && volatile.In(alias.With(sqltext.QuoteName)) == volatile.Steady {
 		columns = alias.Columns
 	}
 	// A key takes 0 and -0 as equal, and a function can tell them apart.
-	types := l.table.types()
 	return key.HasColumns(columns) &&
-		!slices.ContainsFunc(columns, func(name string) bool { return strings.Contains(types(name), "Float") })
+		!slices.ContainsFunc(columns, func(name string) bool { return l.table.Type(name).Contains(datatype.Float) })
 }

@@ -2,9 +2,9 @@ package exact
 
 import (
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
@@ -65,18 +65,17 @@ func (q *subquery) limitBy(log *versionLog, rows rowSource) fragment {
 func (q *subquery) argMax(log *versionLog, rows rowSource) fragment {
 	rank := q.rank(log)
 	latest := func(name string) fragment {
-		column, _ := q.r.table.column(name)
-		value := q.column(name)
+		kind, value := q.r.table.Type(name), q.column(name)
 		switch {
 		case log.key.Has(keys.Column(name)):
 			return value
-		case isNullable(column.Type): // argMax skips NULL
+		case kind.Nullable: // argMax skips NULL
 			value = compose("if(argMax(isNull(%s), %s), NULL, argMax(assumeNotNull(%s), %s))", value, rank, value, rank)
 		default:
 			value = compose("argMax(%s, %s)", value, rank)
 		}
-		if strings.Contains(column.Type, "LowCardinality") || isNullable(column.Type) {
-			return compose("CAST(%s, %s)", value, raw(sqltext.QuoteString(column.Type)))
+		if kind.Nullable || kind.Any(func(t datatype.Type) bool { return t.LowCardinality }) {
+			return compose("CAST(%s, %s)", value, raw(sqltext.QuoteString(kind.SQL)))
 		}
 		return value
 	}
@@ -97,12 +96,11 @@ func (q *subquery) rank(log *versionLog) fragment {
 	if log.version == "" {
 		return q.position()
 	}
-	column, _ := q.r.table.column(log.version)
-	version := q.column(log.version)
+	kind, version := q.r.table.Type(log.version), q.column(log.version)
 	switch {
-	case isNullable(column.Type):
+	case kind.Nullable:
 		return compose("(isNotNull(%s), assumeNotNull(%s), %s)", version, version, q.position())
-	case slices.Contains(unsigned, column.Type):
+	case kind.Is(datatype.Unsigned) && kind.Bits() <= 64:
 		return compose("bitShiftLeft(toUInt128(%s), 64) + (%s)", version, q.position())
 	}
 	return compose("(%s, %s)", version, q.position())

@@ -73,15 +73,15 @@ func (s *site) inputOf(d *document, source *syntax.Source) *input {
 
 func (d *document) tableInput(r *reference) *input {
 	in := &input{source: r.source}
-	if r.source.Kind != syntax.Table || r.table == nil || r.refusal != nil || r.table.partial() || d.renames(r.source) {
+	if r.source.Kind != syntax.Table || r.table == nil || r.refusal != nil || r.table.Partial() || d.renames(r.source) {
 		return in
 	}
 	in.table = r.table
-	if len(r.leaves) != 1 || r.leaves[0].table != r.table || !r.table.engine().MergeTree || !r.source.Sample.Empty() {
+	if len(r.leaves) != 1 || r.leaves[0].table != r.table || !r.table.Traits().MergeTree || !r.source.Sample.Empty() {
 		return in
 	}
 	key := keys.Parse(r.table.SortingKey)
-	in.stored, in.picks = true, r.table.engine().Combines.Picks()
+	in.stored, in.picks = true, r.table.Traits().Combines.Picks()
 	if log := r.leaves[0].log; log != nil {
 		key, in.picks = log.key, true
 	}
@@ -91,7 +91,7 @@ func (d *document) tableInput(r *reference) *input {
 
 // comparesAsStored reports whether =, IN and min() see a term of the key as deduplication does.
 func (d *document) comparesAsStored(table *Table, t keys.Term) bool {
-	types := table.types()
+	types := table.TypeOf
 	return t.Identical(types) && len(t.Columns) > 0 && !d.mayRecompute(table, t) && !slices.ContainsFunc(t.Columns, func(name string) bool {
 		return !hasPrefix(innerType(types(name)), "Int", "UInt", "String", "FixedString", "Date", "UUID", "Enum", "IPv", "Decimal", "Bool")
 	})
@@ -101,7 +101,7 @@ func (d *document) comparesAsStored(table *Table, t keys.Term) bool {
 func (d *document) mayRecompute(table *Table, t keys.Term) bool {
 	overflow := Override{"date_time_overflow_behavior", "ignore"}
 	return !t.IsColumn() && slices.ContainsFunc(t.Columns, func(name string) bool {
-		return d.mayHave("session_timezone") && !hasZone(innerType(table.types()(name))) ||
+		return d.mayHave("session_timezone") && !hasZone(innerType(table.TypeOf(name))) ||
 			d.mayHave("enable_extended_results_for_datetime_functions") || d.mayHave(overflow.Name) && d.mayLack(overflow)
 	})
 }
@@ -265,7 +265,7 @@ func (lv *level) result(name string) (giver item, found, known bool) {
 }
 
 func hasOrdinary(table *Table, name string) bool {
-	column, found := table.column(name)
+	column, found := table.Column(name)
 	return found && (column.Kind == "" || column.Kind == "DEFAULT")
 }
 
@@ -276,7 +276,7 @@ func (in *input) has(name string) (found, known bool) {
 		_, found, known = in.inner.result(name)
 		return found, known
 	case in.table != nil && len(in.table.Columns) > 0:
-		return in.table.has(name), true
+		return in.table.Has(name), true
 	}
 	return false, false
 }
@@ -304,7 +304,7 @@ func (lv *level) qualifiedInput(first, last int) *input {
 			return nil
 		}
 		matches := last-first == 2 && lv.visibleName(in.source) == qualifier ||
-			last-first == 4 && in.table != nil && in.table.Name == Name{head, qualifier} && lv.visibleName(in.source) == qualifier
+			last-first == 4 && in.table != nil && in.table.Name == Name{Database: head, Table: qualifier} && lv.visibleName(in.source) == qualifier
 		if matches && named != nil {
 			return nil
 		}

@@ -3,11 +3,11 @@ package exact
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/policy"
 )
 
@@ -37,11 +37,11 @@ func logOf(l *leaf) (log *versionLog, own bool) {
 		log.floats = floatsOf(l.table, log.key)
 		return log, false
 	}
-	if l.table.engine().Combines != engine.Replacing {
+	if l.table.Traits().Combines != engine.Replacing {
 		return nil, true
 	}
-	sortingKey, version := keys.Parse(l.table.SortingKey), l.table.roles().Version
-	if deleted := l.table.roles().Deleted; deleted != "" && !l.carried {
+	sortingKey, version := keys.Parse(l.table.SortingKey), l.table.Roles().Version
+	if deleted := l.table.Roles().Deleted; deleted != "" && !l.carried {
 		log.tombstones = append(log.tombstones, tombstone.Flag(deleted))
 	}
 	if log.key == nil {
@@ -57,7 +57,7 @@ func logOf(l *leaf) (log *versionLog, own bool) {
 
 func floatsOf(table *Table, key keys.Key) (floats []string) {
 	for _, t := range key {
-		if column, _ := table.column(strings.Join(t.Columns, "")); t.IsColumn() && hasPrefix(innerType(column.Type), "Float", "BFloat") {
+		if t.IsColumn() && table.Type(t.Columns[0]).Is(datatype.Float) {
 			floats = append(floats, t.SQL)
 		}
 	}
@@ -138,7 +138,7 @@ func (c *choice) checkLog(log *versionLog) *Refusal {
 		return refusal
 	}
 	holdsFloats := func(t keys.Term) bool {
-		return t.IsColumn() && !slices.Contains(log.floats, t.SQL) && strings.Contains(c.l.table.types()(t.Columns[0]), "Float")
+		return t.IsColumn() && !slices.Contains(log.floats, t.SQL) && c.l.table.Type(t.Columns[0]).Contains(datatype.Float)
 	}
 	if c.l.table.Collapses() && slices.ContainsFunc(log.key, holdsFloats) {
 		return &Refusal{
@@ -147,14 +147,14 @@ func (c *choice) checkLog(log *versionLog) *Refusal {
 			Remedy: "Read the table itself, as a user who may change settings",
 		}
 	}
-	if !c.r.source.Sample.Empty() && !c.l.table.determines(log.key, c.l.table.SamplingKey) {
+	if !c.r.source.Sample.Empty() && !c.l.table.Determines(log.key, c.l.table.SamplingKey) {
 		return &Refusal{
 			Reason: ReasonSample,
 			Cause:  "the sampling key does not follow from the key, so SAMPLE can miss a key's newest row",
 			Remedy: "Remove SAMPLE, or sample by the key",
 		}
 	}
-	if custom := c.effective(c.r.source.Select, "parallel_replicas_custom_key"); !c.l.table.determines(log.key, custom) {
+	if custom := c.effective(c.r.source.Select, "parallel_replicas_custom_key"); !c.l.table.Determines(log.key, custom) {
 		return &Refusal{
 			Reason: ReasonSetting,
 			Cause:  "parallel_replicas_custom_key would split the rows of a key",
@@ -194,23 +194,24 @@ func (c *choice) checkLog(log *versionLog) *Refusal {
 // argMaxObstacle says why argMax could change a type, tear a row or lose one.
 func (c *choice) argMaxObstacle(log *versionLog) string {
 	awkward := func(c Column) bool {
-		return slices.ContainsFunc([]string{"AggregateFunction", "Variant", "Dynamic", "JSON", "Object", "Nested"},
-			func(kind string) bool { return strings.Contains(c.Type, kind) })
+		return datatype.Parse(c.Type).Any(func(t datatype.Type) bool {
+			return t.Function != "" || t.Is(datatype.Variant|datatype.Dynamic|datatype.JSON|datatype.Nested|datatype.Unknown)
+		})
 	}
 	switch {
 	case !log.positions || c.l.route.distributed:
 		return "ties could not be settled alike for every column"
-	case c.r.table.Name == (Name{}) || slices.ContainsFunc(c.r.extras, func(name string) bool { return !c.r.table.has(name) }):
+	case c.r.table.Name == (Name{}) || slices.ContainsFunc(c.r.extras, func(name string) bool { return !c.r.table.Has(name) }):
 		return "the type of a column is not known"
 	case slices.ContainsFunc(c.r.table.Columns, awkward) || len(log.floats) > 0:
 		return "it would not keep a column's type"
 	case c.mayDrop(groupLimits) || c.mayHave("aggregate_functions_null_for_empty") || c.mayUseOldAnalyzer() || c.mayLack(scopedWith):
 		return "a setting changes what GROUP BY returns"
 	// The server groups each partition alone if it takes the partition to follow from the key, as in PARTITION BY assumeNotNull(k).
-	case c.l.table.PartitionKey != "" && log.key.Risks(c.l.table.PartitionKey, c.l.table.types()).AutomaticMerge:
+	case c.l.table.PartitionKey != "" && log.key.Risks(c.l.table.PartitionKey, c.l.table.TypeOf).AutomaticMerge:
 		return "a key could be grouped once in each partition"
 	// Under ORDER BY (at DESC, k), this runs groups together: SELECT at, k FROM t GROUP BY at, k
-	case c.l.table.mayDescend() && c.mayHave("optimize_aggregation_in_order"):
+	case c.l.table.MayDescend() && c.mayHave("optimize_aggregation_in_order"):
 		return "aggregation in order loses rows of a descending key"
 	}
 	return ""

@@ -51,9 +51,9 @@ func (n *names) constant(arg syntax.Span, s *syntax.Select) (string, bool) {
 
 func (n *names) sourceName(source *syntax.Source) Name {
 	if source.DatabaseToken == syntax.None {
-		return Name{n.Database, n.name(source.NameToken)}
+		return Name{Database: n.Database, Table: n.name(source.NameToken)}
 	}
-	return Name{n.name(source.DatabaseToken), n.name(source.NameToken)}
+	return Name{Database: n.name(source.DatabaseToken), Table: n.name(source.NameToken)}
 }
 
 // visibleName is what qualifies a source's columns.

@@ -78,7 +78,7 @@ func (s *site) take(offer Offer, candidates ...fragment) bool {
 //
 //	SELECT count() FROM (SELECT * FROM notes FINAL PREWHERE id IN (1, 2)) WHERE body = 'red wine' -- Not found column id
 func (s *site) mayFailInPrewhere() bool {
-	texts := s.l.table.columnsOf(s.l.table.declaration().texts)
+	texts := s.l.table.TextIndexedColumns()
 	c := &choice{document: s.document, r: s.r, l: s.l}
 	return s.l.strategy == policy.StrategyFinal && (overlap(texts, s.own.key.Columns()) || c.mayFilterOn(texts))
 }
@@ -108,7 +108,7 @@ func (s *site) filterKeys(conditions []expression) {
 func (s *site) isOnTime(e expression) bool {
 	partition := keys.Parse(s.r.table.PartitionKey).Columns()
 	return !slices.ContainsFunc(e.columns, func(name string) bool {
-		return !slices.Contains(partition, name) && !hasPrefix(innerType(s.r.table.types()(name)), "Date")
+		return !slices.Contains(partition, name) && !hasPrefix(innerType(s.r.table.TypeOf(name)), "Date")
 	})
 }
 
@@ -116,7 +116,7 @@ func (s *site) isOnTime(e expression) bool {
 func (s *site) keysStayUnseen() bool {
 	table := s.r.table
 	return !s.own.key.HasColumns(keys.Parse(table.PartitionKey).Columns()) &&
-		(s.l.rule.KeysStayInPartition || s.own.key.Determines(table.PartitionKey, table.types()) == keys.Always)
+		(s.l.rule.KeysStayInPartition || s.own.key.Determines(table.PartitionKey, table.TypeOf) == keys.Always)
 }
 
 // passingPartitions names the partitions that can pass the conditions. It takes
@@ -141,7 +141,7 @@ const partitionID = "_partition_id"
 // mayNamePartitions needs the grant that a row's position does.
 func (s *site) mayNamePartitions() bool {
 	access, ok := s.access()
-	return ok && access.positions && !s.r.table.has(partitionID)
+	return ok && access.positions && !s.r.table.Has(partitionID)
 }
 
 // hinted has the indexes choose what is read, and filters no row.

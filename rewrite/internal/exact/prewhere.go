@@ -64,7 +64,7 @@ func (s *scope) prewhereOwner() *reference {
 			}
 		}
 		for _, r := range s.references {
-			if r.table != nil && (r.table.has(name) || qualifies && r.table.Name.Table == name) {
+			if r.table != nil && (r.table.Has(name) || qualifies && r.table.Name.Table == name) {
 				return r
 			}
 		}

@@ -73,7 +73,7 @@ func (s *scope) namesColumnToo(r *reference) bool {
 // hasColumn follows a subquery to its own sources, and says false where it cannot tell.
 func (d *document) hasColumn(source *syntax.Source, name string) bool {
 	if table := d.resolve().tableOf(source); table != nil {
-		return table.has(name)
+		return table.Has(name)
 	}
 	inner := d.queryOf(source)
 	if inner == nil || !d.spend(len(d.selects)) {
@@ -120,7 +120,7 @@ func (s *scope) checkSelfJoin(r *reference) *Refusal {
 	for i := s.Span.First; i < s.Span.End; i++ {
 		if s.IsSubquery(i) || s.Is(i-1, "USING") {
 			i = s.After(i) - 1
-		} else if s.IsName(i) && r.table.has(s.word(i)) && !s.IsAny(i-1, ".", "AS") && !s.IsAny(i+1, ".", "(") &&
+		} else if s.IsName(i) && r.table.Has(s.word(i)) && !s.IsAny(i-1, ".", "AS") && !s.IsAny(i+1, ".", "(") &&
 			!s.isAlias(s.Select, s.word(i)) {
 			return &Refusal{
 				Reason: ReasonAmbiguousName,
@@ -160,8 +160,8 @@ func (s *scope) requalify(r *reference) {
 	if r.looped || name == (Name{}) || countBefore(unaliased, r.source) > 0 || len(unaliased) > 0 && r.source.AliasToken != syntax.None {
 		return // the table's name means another source
 	}
-	namesake, _ := r.table.column(name.Table)
-	bare := alias != name.Table && !namesake.hasMembers()
+	namesake, _ := r.table.Column(name.Table)
+	bare := alias != name.Table && !hasMembers(namesake)
 	var visit func(inner *syntax.Select, bare bool)
 	visit = func(inner *syntax.Select, bare bool) {
 		for _, other := range inner.Sources {

@@ -78,7 +78,7 @@ func (r *reference) refuse(refusal *Refusal) { r.refusal = cmp.Or(r.refusal, ref
 // needs refuses unless the columns can be read through the source.
 func (r *reference) needs(l *leaf, columns ...string) *Refusal {
 	for _, name := range columns {
-		if r.table.has(name) {
+		if r.table.Has(name) {
 			continue
 		}
 		column := "column " + sqltext.QuoteName(name)
@@ -113,7 +113,7 @@ func (r *reference) needsAsStored(l *leaf, columns ...string) *Refusal {
 	if refusal := r.needs(l, columns...); refusal != nil || r.table.Name == (Name{}) {
 		return refusal
 	}
-	if slices.ContainsFunc(columns, func(name string) bool { return !r.table.preserves(l.table, name) }) {
+	if slices.ContainsFunc(columns, func(name string) bool { return !r.table.Preserves(l.table, name) }) {
 		return &Refusal{
 			Reason: ReasonColumn,
 			Cause:  "it gives the key, the version or the tombstone another type than the table beneath it does",

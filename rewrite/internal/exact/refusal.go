@@ -78,7 +78,7 @@ func (w *rewriter) waive(read Read, refusal *Refusal) Read {
 // declineStatement is for a read of tables that cannot be told. Any might be
 // exact, so only a rule for the whole database can waive it.
 func (d *document) declineStatement(reason, cause, remedy string) {
-	anyTable := Read{Table: Name{d.Database, "*"}, Rule: d.Rule(d.Database, "*")}
+	anyTable := Read{Table: Name{Database: d.Database, Table: "*"}, Rule: d.Rule(d.Database, "*")}
 	anyTable.Rule.Freshness = policy.Exact
 	d.record(d.waive(anyTable, &Refusal{Reason: reason, Cause: cause, Remedy: remedy}))
 }

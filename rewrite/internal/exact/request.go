@@ -3,6 +3,7 @@ package exact
 import (
 	"errors"
 
+	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/policy"
 )
 
@@ -23,49 +24,13 @@ type Request struct {
 	Rows      func(query string) uint64
 }
 
-// Name identifies a table.
-type Name struct{ Database, Table string }
-
-// String gives database.table, unquoted.
-func (n Name) String() string { return n.Database + "." + n.Table }
-
-// Pattern selects tables by a regular expression.
-type Pattern struct {
-	Database         string
-	DatabaseIsRegexp bool
-	Table            string
-}
-
-// Table is the shape of a table or view. Keys and arguments are SQL, as
-// system.tables prints them.
-type Table struct {
-	Name   Name
-	Engine string
-	// EngineArgs leave out a replicated table's path and replica name.
-	EngineArgs                            []string
-	SortingKey, PartitionKey, SamplingKey string
-	// Columns are those that the caller may see, in order.
-	Columns []Column
-	// Definition is the CREATE statement, and Query the SELECT of a view.
-	Definition, Query string
-
-	// Target is the table behind a materialized view, or a Buffer, Alias or Distributed table.
-	Target               Name
-	Cluster, ShardingKey string
-	// Children select the tables of a Merge table.
-	Children *Pattern
-
-	// Hidden says that the caller cannot see this table. It is then reached
-	// only through another, and neither its name nor its definition is shown.
-	Hidden bool
-}
-
-// Column is a column of a table or of a result.
-type Column struct {
-	Name, Type string
-	// Kind is the default_kind of system.columns, such as MATERIALIZED.
-	Kind string
-}
+// These are short names, since nearly every step meets tables.
+type (
+	Name    = schema.Name
+	Table   = schema.Table
+	Column  = schema.Column
+	Pattern = schema.Pattern
+)
 
 // Setting is a ClickHouse setting as one caller has it.
 type Setting struct {

@@ -137,13 +137,13 @@ func (rs *resolver) leaves(table *Table, f front, via route) []*leaf {
 		return nil
 	}
 	rule := rs.ruleOf(table.Name)
-	switch table.engine().Source {
+	switch table.Traits().Source {
 	case engine.Children:
 		return rs.children(table, f.behind(table, rule), via)
 	case engine.Target:
 		return rs.target(table, rule, f.behind(table, rule), via)
 	case engine.Call, engine.Opaque: // some table functions give a table an engine of their own
-		if table.engine().Source == engine.Opaque && table.function() == "" {
+		if table.Traits().Source == engine.Opaque && table.Declared().Function == "" {
 			return []*leaf{unseenLeaf(f.behind(table, rule).shown, f.tighten(rule), opaqueEngine(table.Engine))}
 		}
 		if leaves, reads := rs.functionLeaves(table, f, via); reads {
@@ -163,7 +163,7 @@ func (rs *resolver) target(table *Table, rule policy.Read, f front, via route) [
 	name := table.Target
 	name.Database = cmp.Or(name.Database, table.Name.Database, rs.Database)
 	switch {
-	case name.Table == "" && table.engine().Buffered:
+	case name.Table == "" && table.Traits().Buffered:
 		return []*leaf{{table: table, shown: f.shown, rule: f.tighten(rule), route: via}}
 	case name.Table == "":
 		return []*leaf{unseenLeaf(f.shown, f.tighten(rule), unseenTable())}
@@ -172,35 +172,29 @@ func (rs *resolver) target(table *Table, rule policy.Read, f front, via route) [
 		return nil
 	}
 	via.steps, via.child = via.steps+1, false
-	via.buffered = via.buffered || table.engine().Buffered
-	if table.engine().Sharded {
+	via.buffered = via.buffered || table.Traits().Buffered
+	if table.Traits().Sharded {
 		via.distributed, via.cluster = true, cmp.Or(via.cluster, table.Cluster)
 		if rs.Shards(table.Cluster) != 1 {
 			via.shardingKeys = append(slices.Clip(via.shardingKeys), table.ShardingKey)
 		}
 	}
 	target := rs.lookup(name)
-	if isInner(name) {
+	if name.IsInner() {
 		// It has no name that a rule could know, so it takes the view's rule.
 		f.named = new(f.tighten(rule))
 		if target != nil {
-			hidden := *target
-			hidden.Hidden, target = true, &hidden
+			target = target.AsHidden()
 		}
 	}
 	if target == nil {
 		return []*leaf{unseenLeaf(cmp.Or(f.shown, name), f.tighten(rs.ruleOf(name)), unseenTable())}
 	}
 	leaves := rs.leaves(target, f, via)
-	if isInner(name) && len(leaves) == 1 {
+	if name.IsInner() && len(leaves) == 1 {
 		leaves[0].rule = *f.named
 	}
 	return leaves
-}
-
-func isInner(name Name) bool {
-	const prefix = ".inner"
-	return len(name.Table) > len(prefix) && name.Table[:len(prefix)] == prefix
 }
 
 func (rs *resolver) children(merge *Table, f front, via route) []*leaf {
@@ -231,8 +225,8 @@ func unseenLeaf(shown Name, rule policy.Read, why *Refusal) *leaf {
 // obscure puts out of reach those leaves that may need deduplication.
 func obscure(leaves []*leaf, why *Refusal) {
 	for _, l := range leaves {
-		if marked, err := tombstone.Of(l.rule, l.table.columnTypes()); marked != nil || err != nil ||
-			l.table.Collapses() || len(l.rule.Key) > 0 || l.table.isView() {
+		if marked, err := tombstone.Of(l.rule, l.table); marked != nil || err != nil ||
+			l.table.Collapses() || len(l.rule.Key) > 0 || l.table.IsView() {
 			l.table, l.unseen = &Table{}, why
 		}
 	}

@@ -89,7 +89,7 @@ func (s *scope) plan(r *reference) {
 	r.extras = s.extras(r)
 	for _, l := range r.leaves {
 		c := &choice{document: s.document, r: r, l: l}
-		if l.table.isView() {
+		if l.table.IsView() {
 			r.refuse((&expansion{c}).planView())
 		} else {
 			r.refuse(c.choose())
@@ -148,11 +148,11 @@ func (s *scope) settle(r *reference) {
 	}
 	for _, l := range r.leaves {
 		read := Read{Table: l.shown, Rule: l.rule, Strategy: l.strategy, Form: l.form, Reason: l.reason}
-		if !l.table.isView() {
+		if !l.table.IsView() {
 			read.Stored, read.Engine, read.Cluster = l.table.Name, l.table.Engine, l.route.cluster
 		}
 		switch {
-		case l.table.isView() && l.strategy == "" && (r.refusal == nil || r.beneath[1] > r.beneath[0]):
+		case l.table.IsView() && l.strategy == "" && (r.refusal == nil || r.beneath[1] > r.beneath[0]):
 			continue // its tables speak for it
 		case r.refusal != nil && !l.rule.Freshness.Eventual():
 			read = s.waive(read, r.blame(l.shown))

@@ -12,7 +12,7 @@ import (
 // scattered reports whether the rows of one key may lie on several shards.
 func scattered(l *leaf) bool {
 	return slices.ContainsFunc(l.route.shardingKeys, func(shardingKey string) bool {
-		return shardingKey == "" || !l.table.determines(keys.Parse(l.table.SortingKey), shardingKey)
+		return shardingKey == "" || !l.table.Determines(keys.Parse(l.table.SortingKey), shardingKey)
 	})
 }
 
@@ -84,7 +84,7 @@ func (d *document) runsOnShards(source *syntax.Source) bool {
 //
 //	SELECT * FROM dist WHERE id IN (SELECT id FROM dist FINAL) SETTINGS distributed_product_mode = 'local'
 func (s *scope) checkLocalFinal(r *reference) *Refusal {
-	if !r.table.engine().Sharded || !r.needsFinal() || !s.runsOnShards(r.source) || !s.Setting(exactSkipIndexes.Name).Unknown {
+	if !r.table.Traits().Sharded || !r.needsFinal() || !s.runsOnShards(r.source) || !s.Setting(exactSkipIndexes.Name).Unknown {
 		return nil
 	}
 	return &Refusal{
@@ -122,7 +122,7 @@ func (s *scope) keepOnShards(r *reference) {
 
 // meansOnly reports whether a qualifier means r, and no other source, column or alias.
 func (s *scope) meansOnly(r *reference, name string) bool {
-	return name != "" && !r.table.has(name) && !s.isAlias(s.Select, name) &&
+	return name != "" && !r.table.Has(name) && !s.isAlias(s.Select, name) &&
 		!slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool {
 			return other != r.source && (s.visibleName(other) == name || other.Kind == syntax.Table && s.name(other.NameToken) == name)
 		})

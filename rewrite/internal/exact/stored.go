@@ -35,7 +35,7 @@ type usage struct {
 
 // readStoredRows takes the deduplication away where it cannot change the answer.
 func (s *site) readStoredRows() bool {
-	lv, combines := s.top(), s.r.table.engine().Combines
+	lv, combines := s.top(), s.r.table.Traits().Combines
 	used, ok := s.usage()
 	if !ok || s.l.tombstone != nil || s.l.log != nil && (s.l.hidesKeys() || combines != engine.KeepsAll && combines != engine.Replacing) {
 		return false
@@ -43,7 +43,7 @@ func (s *site) readStoredRows() bool {
 	switch combines {
 	case engine.KeepsAll, engine.Aggregating, engine.Coalescing:
 	case engine.Replacing:
-		ok = s.r.table.roles().Deleted == ""
+		ok = s.r.table.Roles().Deleted == ""
 	case engine.Summing: // A key whose sums are zero vanishes. That adds nothing to a total, but it can empty a group.
 		if !used.aggregates || !used.onlySums || !lv.GroupBySpan.Empty() {
 			return s.seesWholeKeys() && s.readUnlessCancelled()
@@ -120,13 +120,13 @@ func (s *site) aggregatesAlike(t *tracer, lv *level, i int) (sums, alike bool) {
 	case !args[0].plain || distinct || s.l.log != nil || len(args) > 1 && !conditional:
 		return false, false
 	}
-	column, _ := s.r.table.column(args[0].columns[0])
-	if s.r.table.engine().Combines == engine.Summing {
+	column, _ := s.r.table.Column(args[0].columns[0])
+	if s.r.table.Traits().Combines == engine.Summing {
 		sums = strings.EqualFold(name, "sum") && slices.Contains(wideIntegers, column.Type) &&
 			slices.Contains(summedColumns(s.r.table), column)
 		return sums, sums
 	}
-	return false, s.r.table.engine().Combines == engine.Aggregating && s.mergesAsEngine(name, column)
+	return false, s.r.table.Traits().Combines == engine.Aggregating && s.mergesAsEngine(name, column)
 }
 
 // mergesAsEngine is true of sum(x) on a SimpleAggregateFunction(sum, …), and of uniqMerge(x) on an AggregateFunction(uniq, …).

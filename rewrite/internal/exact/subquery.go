@@ -103,7 +103,7 @@ func (q *subquery) readLeaf(m method, where []fragment) fragment {
 	}
 	rows.listed = rows.listed || len(m.values) > 0
 	// The caller's FINAL on a plain MergeTree stays, and is the server's error as it was.
-	if m.strategy == policy.StrategyFinal || q.r.source.Final && (m.log == nil || q.r.table.engine().Family == "MergeTree") {
+	if m.strategy == policy.StrategyFinal || q.r.source.Final && (m.log == nil || q.r.table.Traits().Family == "MergeTree") {
 		rows.from = compose("%s FINAL", rows.from)
 	}
 	if !q.r.source.Sample.Empty() && q.r.view == nil {
@@ -158,9 +158,9 @@ func (q *subquery) returnedColumns() (names []string, listed bool) {
 			names = append(names, column.Name)
 		}
 	}
-	virtual := slices.DeleteFunc(slices.Clone(q.r.extras), q.r.table.has)
+	virtual := slices.DeleteFunc(slices.Clone(q.r.extras), q.r.table.Has)
 	listed = len(q.r.extras) > 0 || q.mayHave("asterisk_include_materialized_columns", "asterisk_include_alias_columns", virtualStar) ||
-		q.keepsNumbers() && q.r.table.partial() // view() checks the grants of unused columns too
+		q.keepsNumbers() && q.r.table.Partial() // view() checks the grants of unused columns too
 	return slices.Concat(names, aliases, late, virtual), listed && len(names) > 0
 }
 

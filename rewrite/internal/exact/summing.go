@@ -7,6 +7,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/datatype"
 )
 
 // What FINAL returns from a SummingMergeTree depends on which columns are
@@ -22,7 +23,7 @@ func (c *choice) nonZero() (fragment, *Refusal) {
 			return nil, refusal
 		}
 		all = append(all, c.column(column.Name))
-		if hasPrefix(column.Type, "Int", "UInt", "Float", "Decimal") {
+		if kind := c.l.table.Type(column.Name); kind.Is(datatype.Number) && !kind.Nullable && !kind.LowCardinality && !kind.Simple() {
 			tests = append(tests, compose("%s != 0", c.column(column.Name)))
 		}
 	}
@@ -35,19 +36,22 @@ func (c *choice) nonZero() (fragment, *Refusal) {
 	return compose("byteSize(%s) >= 0", join(all, ", ")), nil
 }
 
+const neverSummed = datatype.Text | datatype.Calendar | datatype.Enum | datatype.UUID | datatype.IP |
+	datatype.Array | datatype.Map | datatype.JSON
+
 // summedColumns errs towards too many, but never for a plain number.
 func summedColumns(table *Table) []Column {
 	keyed := slices.Concat(keys.Parse(table.SortingKey), keys.Parse(table.PartitionKey)).Columns()
-	listed := table.roles().Listed
-	return slices.DeleteFunc(slices.Clone(table.declaration().columns), func(c Column) bool {
+	listed := table.Roles().Listed
+	return slices.DeleteFunc(slices.Clone(table.AllColumns()), func(c Column) bool {
 		switch {
 		case c.Kind == "ALIAS", c.Kind == "EPHEMERAL", slices.Contains(keyed, c.Name):
 			return true
 		case mapOf(c) != "":
 			return false
 		}
-		return listed != nil && !slices.Contains(listed, c.Name) ||
-			hasPrefix(innerType(c.Type), "String", "FixedString", "Date", "Enum", "UUID", "IPv", "Array", "Map", "JSON")
+		kind := table.Type(c.Name)
+		return listed != nil && !slices.Contains(listed, c.Name) || kind.Is(neverSummed) && !kind.Simple()
 	})
 }
 
@@ -62,7 +66,7 @@ func mapOf(c Column) string {
 // summedMaps reads each column of a map through all of them, in their order.
 // FINAL takes the one that is read first for the map's key.
 func (c *choice) summedMaps() map[string]fragment {
-	if c.l.table.engine().Combines != engine.Summing {
+	if c.l.table.Traits().Combines != engine.Summing {
 		return nil
 	}
 	members := map[string][]string{}

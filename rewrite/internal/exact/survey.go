@@ -3,6 +3,7 @@ package exact
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -61,7 +62,7 @@ func (e *expansion) remedy(surveyed *document, found *survey) string {
 	if e.l.table.Hidden || found.indirect || !e.needsNothing(query) {
 		return "Deduplicate in the view's own query, or " + otherwise
 	}
-	definition := "CREATE OR REPLACE VIEW " + e.l.table.Name.sql() + e.l.table.declaration().security + " AS " + query
+	definition := "CREATE OR REPLACE VIEW " + strings.TrimSpace(e.l.table.Name.SQL()+" "+e.l.table.Declared().Security) + " AS " + query
 	return "Redefine it: " + definition + "; or " + otherwise
 }
 

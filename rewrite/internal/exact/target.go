@@ -36,9 +36,9 @@ func (d *document) target() Name {
 		i += 3
 	}
 	if dot := d.After(i); d.Is(dot, ".") {
-		return Name{d.name(i), d.name(dot + 1)}
+		return Name{Database: d.name(i), Table: d.name(dot + 1)}
 	}
-	return Name{d.Database, d.name(i)}
+	return Name{Database: d.Database, Table: d.name(i)}
 }
 
 // enterMutation follows where the server runs a mutation's subqueries. A lightweight update runs them at

@@ -11,7 +11,7 @@ import (
 // findTombstone gives the leaf its rule's test of a live row, unless the statement is to copy deleted rows too.
 func (c *choice) findTombstone() *Refusal {
 	l := c.l
-	own := l.table.roles().Deleted
+	own := l.table.Roles().Deleted
 	if own != "" && !c.r.source.Final {
 		var refusal *Refusal
 		if l.carried, refusal = c.showsDeleted(tombstone.Flag(own)); refusal != nil {
@@ -21,7 +21,7 @@ func (c *choice) findTombstone() *Refusal {
 	if len(tombstonesOf(l.rule)) == 0 {
 		return nil
 	}
-	test, err := tombstone.Of(l.rule, l.table.columnTypes())
+	test, err := tombstone.Of(l.rule, l.table)
 	if unfit, ok := errors.AsType[*tombstone.Error](err); ok {
 		return &Refusal{Reason: ReasonColumn, Cause: unfit.Cause, Remedy: unfit.Remedy}
 	}

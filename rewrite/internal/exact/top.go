@@ -36,7 +36,7 @@ func (s *site) readTopKeys() bool {
 func (s *site) inRecentPartitions(first expression) []expression {
 	lv := s.top()
 	if !first.plain || !lv.Is(lv.sortedValue(lv.Split(lv.OrderBySpan, ",")[0]).End, "DESC") ||
-		!hasPrefix(s.r.table.types()(first.columns[0]), "Date") ||
+		!hasPrefix(s.r.table.TypeOf(first.columns[0]), "Date") ||
 		!overlap(first.columns, keys.Parse(s.r.table.PartitionKey).Columns()) || !s.mayNamePartitions() {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (s *site) order() (values []expression, order []fragment) {
 }
 
 func (s *site) hasNoSimpleOrder(column string) bool {
-	return !hasPrefix(innerType(s.r.table.types()(column)), "Int", "UInt", "Float", "Decimal", "Date", "String", "UUID", "Enum", "Bool")
+	return !hasPrefix(innerType(s.r.table.TypeOf(column)), "Int", "UInt", "Float", "Decimal", "Date", "String", "UUID", "Enum", "Bool")
 }
 
 // sortedValue is an item of ORDER BY without its direction.

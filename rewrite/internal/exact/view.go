@@ -70,7 +70,7 @@ func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *d
 	body := e.nested(query, syntax.Parse, e.r.source.Select)
 	body.front = e.front.behind(e.l.table, e.l.rule)
 	body.front.log, body.front.tombstones = nil, nil // they are the view's own
-	body.privileged, body.survey = e.privileged || e.l.table.declaration().definer, found
+	body.privileged, body.survey = e.privileged || e.l.table.Declared().Definer, found
 	body.via, body.unaltered, body.arguments = e.r.source, unaltered, e.viewArguments(e.r.source)
 	if found == nil { // first, so that the values are in the text that the rewrite moves
 		body.substitute(argument.as)
@@ -160,7 +160,7 @@ func (e *expansion) mayInline(body *document) (projection fragment, why string) 
 	plain := e.nested(e.r.table.Query, syntax.Parse, e.r.source.Select)
 	plain.arguments = body.arguments
 	samples := plain.substitute(sample)
-	name := raw(e.r.table.Name.sql())
+	name := raw(e.r.table.Name.SQL())
 	if e.r.source.Kind == syntax.Function {
 		name = compose("%s(%s)", name, join(samples, ", "))
 	}
