@@ -42,6 +42,7 @@ var inflaters = sync.Pool{New: func() any {
 func newInflater(in *wire.Reader) *inflater {
 	z := inflaters.Get().(*inflater)
 	z.in = in
+	z.out.ChargeLike(in)
 	return z
 }
 
@@ -52,6 +53,7 @@ func (z *inflater) release() {
 	z.out.Release()
 	z.dropFrame()
 	z.in = nil
+	z.out.Charge(nil)
 	inflaters.Put(z)
 }
 

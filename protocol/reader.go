@@ -65,6 +65,12 @@ func (r *Reader) Buffered() int { return r.in.Buffered() }
 // Release gives up the reader's buffer until the next read, if it is empty.
 func (r *Reader) Release() { r.in.Release() }
 
+// Budget grants a reader its buffer of 256 KiB. Without that it reads 4 KiB at a time.
+type Budget = wire.Budget
+
+// Charge has the reader take its buffers from a budget from now on. With nil they are free.
+func (r *Reader) Charge(budget Budget) { r.in.Charge(budget) }
+
 // CopyRest copies everything to w until reading or writing fails, and returns
 // that error. If it was a deadline, the reader can be used again.
 func (r *Reader) CopyRest(w io.Writer) error {

@@ -40,7 +40,7 @@ func shapes(t *testing.T) map[string]request {
 		"multipart in another case":  post("/?", count, "Content-Type: Multipart/Form-Data; boundary=B"),
 		"first of two params":        post("/?param_t=customers&param_t=none", byParam),
 		"database":                   post("/?database=shop", bare),
-		"first of two databases":     post("/?database=shop&database=crm", bare),
+		"one database twice":         post("/?database=shop&database=shop", bare),
 		"header beats database":      post("/?database=crm", bare, "X-ClickHouse-Database: shop", "X-ClickHouse-Database: crm"),
 		"gzip of nothing":            post("/?"+query(count), "", "Content-Encoding: gzip"),
 		"encoding in capitals":       post("/?", encode(t, "gzip", count), "Content-Encoding: GZIP"),

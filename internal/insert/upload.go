@@ -37,7 +37,7 @@ func (p *Plan) Run(ctx context.Context, carrier Carrier) error {
 }
 
 func (p *Plan) run(ctx context.Context, carrier Carrier) error {
-	upload := &Upload{spool: p.planner.spools.New(p.limits)}
+	upload := &Upload{spool: p.planner.spools.New(p.stmt.Login.User, p.limits)}
 	defer upload.spool.Close()
 	upload.content = newContent(p.text, carrier.Header, func() io.Reader {
 		if carrier.Decode != nil {

@@ -17,6 +17,8 @@ import (
 const (
 	// bufferSize makes system calls a small part of relaying a large result.
 	bufferSize = 256 << 10
+	// smallSize takes the place of bufferSize while memory is short.
+	smallSize = 4 << 10
 	// idleSize holds a usual query whole, and is all that an idle peer costs.
 	idleSize = 1 << 10
 )
@@ -40,6 +42,7 @@ type Reader struct {
 	tee, excerpt tap
 	err          error
 	borrowed     *[bufferSize]byte
+	budget, paid Budget // for the next borrowed buffer, and for this one
 	idle         [idleSize]byte
 }
 
@@ -49,6 +52,18 @@ func NewReader(src io.Reader) *Reader {
 	r.buf = r.idle[:0]
 	return r
 }
+
+// Budget grants a reader its large buffer. Without one it reads in small pieces.
+type Budget interface {
+	TakeSpare(n int64) bool
+	Give(n int64)
+}
+
+// Charge has the buffers that are borrowed from now on taken from a budget. With nil they are free.
+func (r *Reader) Charge(budget Budget) { r.budget = budget }
+
+// ChargeLike has r charged to the budget of other.
+func (r *Reader) ChargeLike(other *Reader) { r.budget = other.budget }
 
 // Lender is a source that looks after the memory with which its bytes are decoded.
 type Lender interface {
@@ -151,6 +166,10 @@ func (r *Reader) Release() {
 		buffers.Put(r.borrowed)
 		r.borrowed = nil
 	}
+	if r.paid != nil {
+		r.paid.Give(bufferSize)
+		r.paid = nil
+	}
 }
 
 // Await blocks until there is a byte to consume, with no buffer borrowed.
@@ -177,17 +196,14 @@ func (r *Reader) read() {
 	}
 }
 
-// need blocks until n bytes, at most bufferSize, are buffered.
+// need blocks until n bytes, at most smallSize, are buffered.
 func (r *Reader) need(n int) bool {
 	return r.err == nil && (len(r.buf)-r.pos >= n || r.fill(n))
 }
 
 func (r *Reader) fill(n int) bool {
 	r.Flush()
-	if r.borrowed == nil {
-		r.borrowed = buffers.Get().(*[bufferSize]byte)
-	}
-	r.moveTo(r.borrowed[:0])
+	r.moveTo(r.room())
 	for r.err == nil && len(r.buf) < n {
 		r.read()
 	}
@@ -195,6 +211,20 @@ func (r *Reader) fill(n int) bool {
 		r.err = io.ErrUnexpectedEOF
 	}
 	return r.err == nil
+}
+
+// room returns an empty buffer of at least smallSize, which may be the present one.
+func (r *Reader) room() []byte {
+	if r.borrowed == nil && (r.budget == nil || r.budget.TakeSpare(bufferSize)) {
+		r.borrowed, r.paid = buffers.Get().(*[bufferSize]byte), r.budget
+	}
+	switch {
+	case r.borrowed != nil:
+		return r.borrowed[:0]
+	case cap(r.buf) >= smallSize:
+		return r.buf[:0]
+	}
+	return make([]byte, 0, smallSize)
 }
 
 // Peek returns the next n bytes, a few hundred at most, or nil after an error.
@@ -236,7 +266,7 @@ func (r *Reader) Append(dst []byte, n uint64) []byte {
 
 // Bytes consumes n bytes, which are valid until the next read. The caller bounds n.
 func (r *Reader) Bytes(n uint64) []byte {
-	if n > bufferSize {
+	if n > smallSize && n > uint64(r.Buffered()) {
 		return r.Append(nil, n)
 	}
 	b := r.Peek(int(n))

@@ -24,7 +24,7 @@ const (
 // The limits that a Write can meet. Any other error is the disk's.
 var (
 	ErrInsertLimit = errors.New("the insert is larger than spool.max_insert_bytes")
-	ErrBudget      = errors.New("the inserts being held have used up spool.max_total_bytes")
+	ErrBudget      = errors.New("this user's inserts that are being held have used up its share of spool.max_total_bytes")
 )
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
@@ -34,22 +34,56 @@ type Store struct {
 	// Memory is charged for what is held in memory. Without room there, a spool goes to disk sooner.
 	Memory *memory.Hold
 
-	total    atomic.Int64 // bytes held
-	disk     atomic.Int64 // those of them in files
+	disk     atomic.Int64 // bytes in files
 	reserved atomic.Int64 // memory taken for chunks
+
+	mu     sync.Mutex // guards the fields below
+	total  int64
+	byUser map[string]int64 // of those who hold any
+}
+
+// take keeps a user to half of what the others leave of the limit, so that there is always room for the next.
+func (s *Store) take(user string, n, limit, overdraft int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := s.byUser[user]
+	if own+n > (limit-(s.total-own))/2+overdraft {
+		return false
+	}
+	if s.byUser == nil {
+		s.byUser = map[string]int64{}
+	}
+	s.total, s.byUser[user] = s.total+n, own+n
+	return true
+}
+
+func (s *Store) give(user string, n int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total -= n
+	if left := s.byUser[user] - n; left > 0 {
+		s.byUser[user] = left
+	} else {
+		delete(s.byUser, user)
+	}
 }
 
 // Usage returns the bytes held now.
 func (s *Store) Usage() (inMemory, disk int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	disk = s.disk.Load()
-	return max(s.total.Load()-disk, 0), disk
+	return max(s.total-disk, 0), disk
 }
 
 // Spool is one upload. Write to it, then read it any number of times, then close it.
 type Spool struct {
 	store  *Store
+	user   string
 	limits policy.Spool
 	size   int64
+	// overdraft is how far this spool may take its user past its share.
+	overdraft int64
 
 	head       []*[chunkSize]byte
 	inMemory   int64
@@ -60,11 +94,16 @@ type Spool struct {
 	closed bool
 }
 
-// New returns an empty spool, which holds no resources yet.
-func (s *Store) New(limits policy.Spool) *Spool { return &Spool{store: s, limits: limits} }
+// New returns an empty spool that counts against a user's share. It holds no resources yet.
+func (s *Store) New(user string, limits policy.Spool) *Spool {
+	return &Spool{store: s, user: user, limits: limits}
+}
 
 // Size is the number of bytes held.
 func (s *Spool) Size() int64 { return s.size }
+
+// Overdraw lets this spool take its user n bytes further past its share. A Write that failed with ErrBudget may then be repeated.
+func (s *Spool) Overdraw(n int64) { s.overdraft += n }
 
 // Write keeps all of p or, with an error, none. What it held before stays
 // readable after an error, but no more may be written.
@@ -73,26 +112,17 @@ func (s *Spool) Write(p []byte) (int, error) {
 	if s.size+n > s.limits.MaxInsertBytes {
 		return 0, ErrInsertLimit
 	}
-	if !take(&s.store.total, n, s.limits.MaxTotalBytes) {
+	if !s.store.take(s.user, n, s.limits.MaxTotalBytes, s.overdraft) {
 		return 0, ErrBudget
 	}
 	if s.file == nil && s.grow(s.size+n) {
 		s.writeMemory(p)
 	} else if err := s.writeFile(p); err != nil {
-		s.store.total.Add(-n)
+		s.store.give(s.user, n)
 		return 0, fmt.Errorf("write the spool file: %w", err)
 	}
 	s.size += n
 	return len(p), nil
-}
-
-// take adds n to a counter, unless that would pass the limit.
-func take(counter *atomic.Int64, n, limit int64) bool {
-	if counter.Add(n) > limit {
-		counter.Add(-n)
-		return false
-	}
-	return true
 }
 
 // grow reports whether memory has room for size bytes.
@@ -101,10 +131,7 @@ func (s *Spool) grow(size int64) bool {
 		return false
 	}
 	for int64(len(s.head))*chunkSize < size {
-		if !take(&s.store.reserved, chunkSize, fullSpools*max(s.limits.MemoryBytes, chunkSize)) {
-			return false
-		}
-		if !s.store.Memory.TryTake(chunkSize) {
+		if s.store.reserved.Add(chunkSize) > fullSpools*max(s.limits.MemoryBytes, chunkSize) || !s.store.Memory.TryTake(chunkSize) {
 			s.store.reserved.Add(-chunkSize)
 			return false
 		}
@@ -217,5 +244,5 @@ func (s *Spool) Close() {
 	s.store.reserved.Add(-int64(len(s.head)) * chunkSize)
 	s.store.Memory.Give(int64(len(s.head)) * chunkSize)
 	s.store.disk.Add(-s.sizeOnDisk)
-	s.store.total.Add(-s.size)
+	s.store.give(s.user, s.size)
 }

@@ -50,7 +50,7 @@ func TestEverySizeComesBackWholeAndLeavesNoFile(t *testing.T) {
 	for _, size := range []int{0, 1, chunkSize, 3*chunkSize - 1, 3 * chunkSize, 3*chunkSize + 1, 1 << 20} {
 		var store Store
 		limits, data := limits(t), noise(size)
-		s := store.New(limits)
+		s := store.New("ann", limits)
 		if err := fill(s, data); err != nil {
 			t.Fatal(err)
 		}
@@ -78,7 +78,7 @@ func TestRefusedWriteLosesNothingBeforeIt(t *testing.T) {
 		var store Store
 		limits, data := limits(t), noise(1<<20)
 		change(&limits)
-		s := store.New(limits)
+		s := store.New("ann", limits)
 		if err := fill(s, data); !errors.Is(err, want) || s.Size() == 0 {
 			t.Errorf("got %v after %d bytes, want %v", err, s.Size(), want)
 		}
@@ -94,7 +94,7 @@ func TestManySpoolsShareBoundedMemory(t *testing.T) {
 	var store Store
 	limits, data := limits(t), noise(3*chunkSize)
 	for range 5 * fullSpools {
-		s := store.New(limits)
+		s := store.New("ann", limits)
 		defer s.Close()
 		if err := fill(s, data); err != nil {
 			t.Fatal(err)
@@ -106,8 +106,31 @@ func TestManySpoolsShareBoundedMemory(t *testing.T) {
 	}
 }
 
+func TestAUserAtItsShareLeavesRoomForOthers(t *testing.T) {
+	var store Store
+	limits, data := limits(t), noise(1<<20)
+	limits.MaxTotalBytes = 1 << 20
+	for _, user := range []string{"ann", "bob", "cy"} {
+		inMemory, disk := store.Usage()
+		share := (limits.MaxTotalBytes - inMemory - disk) / 2
+		first, second := store.New(user, limits), store.New(user, limits)
+		defer first.Close()
+		defer second.Close()
+		if err := fill(first, data[:share]); err != nil {
+			t.Fatalf("%s, within its share: %v", user, err)
+		}
+		if err := fill(second, data[:1]); !errors.Is(err, ErrBudget) {
+			t.Errorf("%s, past its share: %v", user, err)
+		}
+		second.Overdraw(1)
+		if err := fill(second, data[:1]); err != nil {
+			t.Errorf("%s, with an overdraft: %v", user, err)
+		}
+	}
+}
+
 func TestReaderNeverSeesTheNextUpload(t *testing.T) {
-	s := new(Store).New(limits(t))
+	s := new(Store).New("ann", limits(t))
 	if err := fill(s, noise(100)); err != nil {
 		t.Fatal(err)
 	}

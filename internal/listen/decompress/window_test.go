@@ -71,12 +71,13 @@ func TestADecoderWaitsForTheMemoryThatItsBodyAsksFor(t *testing.T) {
 		"xz":     {xzOf(t, "a", 1<<20), xzOf(t, "a", large)},
 		"frames": {framed(1 << 20), slices.Concat(framed(1), framed(large))},
 	} {
-		budget := memory.New(func() int64 { return 64 << 20 })
-		hog := budget.Request(t.Context(), 0, nil)
-		if err := hog.Take(32 << 20); err != nil {
+		budget := memory.New(func() int64 { return 96 << 20 })
+		ann := func() (string, error) { return "ann", nil }
+		hog := budget.Request(t.Context(), 0, ann)
+		if err := hog.Take(40 << 20); err != nil {
 			t.Fatal(err)
 		}
-		impatient := budget.Request(t.Context(), time.Millisecond, nil)
+		impatient := budget.Request(t.Context(), time.Millisecond, ann)
 		if _, err := decodeAll(impatient, encoding, bodies.ordinary); err != nil {
 			t.Errorf("%s with an ordinary window: %v", encoding, err)
 		}
@@ -87,7 +88,7 @@ func TestADecoderWaitsForTheMemoryThatItsBodyAsksFor(t *testing.T) {
 		}
 		impatient.Release()
 		go hog.Release()
-		patient := budget.Request(t.Context(), time.Minute, nil)
+		patient := budget.Request(t.Context(), time.Minute, ann)
 		if _, err := decodeAll(patient, encoding, bodies.large); err != nil {
 			t.Errorf("%s with a large window, once there is room: %v", encoding, err)
 		}

@@ -108,12 +108,12 @@ func (x *exchange) loginKey() loginKey {
 	return sha256.Sum256([]byte(strconv.Quote(login.User) + login.Password))
 }
 
-// verify tells a valid login from a stranger, who may cost the proxy little. It
-// asks once for each login, and grants nothing: the server still checks every statement.
-func (x *exchange) verify() error {
-	key := x.loginKey()
+// authenticate has the server check the login, so that the request may use its user's share of
+// memory. It asks once for each login, and grants no access: the server still checks every statement.
+func (x *exchange) authenticate() (user string, _ error) {
+	user, key := x.request.statement.Login.User, x.loginKey()
 	if _, known := x.knownLogins.Get(key); known {
-		return nil
+		return user, nil
 	}
 	// An INSERT that has arrived whole is stored even if its client has left.
 	ctx, cancel := context.WithTimeout(x.lifetime, loginTimeout)
@@ -121,10 +121,10 @@ func (x *exchange) verify() error {
 	// A read of system.one does not count towards a quota.
 	err := x.checkLogin(ctx, "SELECT 1")
 	if own, answered := errors.AsType[*serverError](err); err != nil && (!answered || own.code == 0 || isDenial(err)) {
-		return err
+		return "", err
 	}
 	x.knownLogins.Add(key, struct{}{})
-	return nil
+	return user, nil
 }
 
 // Recheck sets a parameter: any user may, and that costs half of any SELECT.

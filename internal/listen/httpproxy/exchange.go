@@ -62,7 +62,15 @@ func (x *exchange) serveStatement(r *http.Request) error {
 		return statement.NoLength.Because(
 			"a POST with neither Content-Length nor a chunked Transfer-Encoding has no body that could be read")
 	}
-	forms := x.Spools.New(x.job.Policy.Spool)
+	if err := x.request.describe(); err != nil {
+		return err
+	}
+	if x.knownLogins.Contains(x.loginKey()) {
+		if err := x.job.Memory.Authenticate(); err != nil {
+			return err
+		}
+	}
+	forms := x.Spools.New(x.request.statement.Login.User, x.job.Policy.Spool)
 	defer forms.Close()
 	if err := x.request.readStatement(x.client, x.job, forms); err != nil {
 		return err
@@ -118,7 +126,7 @@ func (x *exchange) Relay(ctx context.Context, attempt failover.Attempt, recordin
 	if attempt.Again && reply.isBusy() {
 		return pipeline.Result{}, reply.busy()
 	}
-	if err := x.job.Confirm(ctx, reply.code()); err != nil {
+	if err := x.job.Confirm(ctx); err != nil {
 		reply.abandon()
 		return pipeline.Result{}, err
 	}

@@ -34,7 +34,7 @@ type form struct {
 
 func (f *form) Write(p []byte) (int, error) {
 	// The spool is for those with a valid login.
-	if err := f.memory.Prove(); err != nil {
+	if err := f.memory.Authenticate(); err != nil {
 		return 0, err
 	}
 	n, err := f.parts.Write(p)

@@ -102,15 +102,15 @@ func (x *exchange) outliveClient() (end func()) {
 }
 
 func (x *exchange) receive(upload *insert.Upload) error {
-	buffer := relayBuffers.Get().(*[relayBufferBytes]byte)
-	defer relayBuffers.Put(buffer)
+	buffer, release := borrowBuffer(x.job.Memory)
+	defer release()
 	out := io.MultiWriter(upload.Wire(), upload.Content())
 	if kept := x.request.tape; kept != nil {
 		out = draining{kept, upload.Wire(), upload.Content()}
 		defer kept.pending.WriteTo(upload.Wire()) //nolint:errcheck // Wire never fails
 	}
 	// The bare Reader hides a WriteTo, which would bring a buffer of its own.
-	_, err := io.CopyBuffer(out, struct{ io.Reader }{x.decodedData()}, buffer[:])
+	_, err := io.CopyBuffer(out, struct{ io.Reader }{x.decodedData()}, buffer)
 	return err
 }
 

@@ -30,6 +30,12 @@ func isPage(requested string) bool {
 		slices.ContainsFunc(assetFolders, func(folder string) bool { return strings.HasPrefix(requested, folder) })
 }
 
+// ranQuery tells rows from a page. A custom handler can take over any page's path, and from 26.9
+// on so can a table, as with GET /metrics. Only the reply to a query has that query's id.
+func (r *reply) ranQuery() bool {
+	return !r.failed() && r.response.Header["X-Clickhouse-Query-Id"] != nil
+}
+
 // servePage relays health checks, web pages and CORS preflights, always
 // without a body or a statement.
 func (x *exchange) servePage() error {
@@ -46,11 +52,20 @@ func (x *exchange) servePage() error {
 	route.Repeatable = true
 	err := route.Try(x.ctx, func(ctx context.Context, attempt failover.Attempt) error {
 		reply, err := c.do(ctx, attempt.Upstream)
-		if err == nil {
-			x.relay(reply, nil)
+		if err != nil {
+			return err
 		}
-		return err
+		if reply.ranQuery() && (r.describe() != nil || !x.job.NeverExact(&r.statement)) {
+			reply.Close()
+			return statement.UnknownPath.Because(
+				"%s %.100q is not served, because the server answers it with a query that the proxy cannot make exact", r.method, r.path)
+		}
+		x.relay(reply, nil)
+		return nil
 	})
+	if refusal, ok := statement.AsRefusal(err); ok && refusal.Reason == statement.UnknownPath.Label {
+		return err
+	}
 	if err != nil {
 		x.fail(err) // a page that fails is no refused statement
 	}

@@ -9,30 +9,26 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/pool"
 )
 
-const (
-	relayBufferBytes = 64 << 10
-	// maxHeldReplyBytes bounds the answers that the proxy reads for itself.
-	maxHeldReplyBytes = 16 << 20
-)
-
-var relayBuffers = sync.Pool{New: func() any { return new([relayBufferBytes]byte) }}
+// maxHeldReplyBytes bounds the answers that the proxy reads for itself.
+const maxHeldReplyBytes = 16 << 20
 
 // reply is a server's answer whose first bytes have arrived.
 type reply struct {
 	response *http.Response
 	upstream *pool.Upstream
 	sent     *loan
-	buffer   *[relayBufferBytes]byte
+	buffer   []byte
+	release  func() // gives buffer back
 	pending  []byte // in buffer, not relayed yet
 	err      error  // what follows pending
 	onBreak  func() // runs on Close if the body was not read to its end
@@ -40,12 +36,13 @@ type reply struct {
 
 // startReply waits for the body to begin, so that a server which dies after
 // its headers still counts as having given no answer.
-func startReply(response *http.Response, upstream *pool.Upstream, sent *loan) (*reply, error) {
-	r := &reply{response: response, upstream: upstream, sent: sent, buffer: relayBuffers.Get().(*[relayBufferBytes]byte)}
+func startReply(response *http.Response, upstream *pool.Upstream, sent *loan, hold *memory.Hold) (*reply, error) {
+	r := &reply{response: response, upstream: upstream, sent: sent}
+	r.buffer, r.release = borrowBuffer(hold)
 	r.fill()
 	if len(r.pending) == 0 && !errors.Is(r.err, io.EOF) {
 		response.Body.Close()
-		relayBuffers.Put(r.buffer)
+		r.release()
 		return nil, r.err
 	}
 	return r, nil
@@ -54,7 +51,7 @@ func startReply(response *http.Response, upstream *pool.Upstream, sent *loan) (*
 func (r *reply) fill() {
 	for r.pending = nil; len(r.pending) == 0 && r.err == nil; {
 		var n int
-		n, r.err = r.response.Body.Read(r.buffer[:])
+		n, r.err = r.response.Body.Read(r.buffer)
 		r.pending = r.buffer[:n]
 	}
 }
@@ -90,7 +87,7 @@ func (r *reply) abandon() {
 func (r *reply) Close() {
 	r.response.Body.Close()
 	_ = r.sent.recall()
-	relayBuffers.Put(r.buffer)
+	r.release()
 	if !errors.Is(r.err, io.EOF) && r.onBreak != nil {
 		r.onBreak()
 	}

@@ -78,13 +78,10 @@ func (r *request) runsSQL() bool {
 	return r.method == http.MethodPost || r.hasQuery && (r.method == http.MethodGet || r.method == http.MethodHead)
 }
 
-// readStatement reads the body up to the end of the SQL text. A form is held in forms.
+// readStatement follows describe, and reads the body up to the end of the SQL text. A form is held in forms.
 func (r *request) readStatement(body io.Reader, job *pipeline.Job, forms *spool.Spool) error {
-	if err := r.describe(); err != nil {
-		return err
-	}
 	// The head is held as it came, decoded, and as it goes upstream.
-	err := job.Memory.Take(relayBufferBytes + 3*r.headBytes)
+	err := job.Memory.Take(pipeline.RequestBytes + 3*r.headBytes)
 	if err != nil {
 		return err
 	}
@@ -135,8 +132,11 @@ func (r *request) describe() error {
 	stmt.Database, _ = r.params.first("database")
 	if values := r.header["X-Clickhouse-Database"]; len(values) > 0 {
 		stmt.Database = values[0]
+	} else if len(slices.Compact(r.params.all("database"))) > 1 {
+		// For ?database=a&database=b, ClickHouse 26.7 takes a and 26.9 takes b.
+		return unreadable("the URL names two databases, and releases of ClickHouse differ on which one counts", "Send one database parameter")
 	}
-	// Versions differ on repeated and empty values, so the server gets just one.
+	// Releases also differ on an empty value, so the server gets at most one, which is not empty.
 	if r.params = r.params.without("database"); stmt.Database != "" {
 		r.params = r.params.with("database", stmt.Database)
 	} else {

@@ -28,10 +28,13 @@ import (
 const testLimit = 1 << 12
 
 func read(t *testing.T, rawQuery string, header http.Header, body io.Reader) (*request, error) {
-	forms := new(spool.Store).New(policy.Spool{MemoryBytes: 1 << 20, MaxInsertBytes: 1 << 20, MaxTotalBytes: 1 << 20})
+	forms := new(spool.Store).New("default", policy.Spool{MemoryBytes: 1 << 20, MaxInsertBytes: 1 << 20, MaxTotalBytes: 1 << 20})
 	t.Cleanup(forms.Close)
 	received := &http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/", RawQuery: rawQuery}, Header: header}
 	r, err := parseRequest(received, netip.MustParseAddrPort("127.0.0.1:1"))
+	if err == nil {
+		err = r.describe()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +89,7 @@ func readAll(t *testing.T, rawQuery string, header http.Header, body io.Reader) 
 	r, err := read(t, rawQuery, header, body)
 	var data []byte
 	if err == nil && r.data != nil {
-		data, err = io.ReadAll(io.LimitReader(r.data, 4*valuesWindow))
+		data, err = io.ReadAll(io.LimitReader(r.data, 4*valuesLookahead))
 	}
 	if _, refused := errors.AsType[*statement.Refusal](err); err != nil && !refused {
 		t.Fatalf("%v is no refusal", err)

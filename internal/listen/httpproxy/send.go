@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/internal/wire/tap"
@@ -35,7 +36,8 @@ type call struct {
 	hasQuery     bool
 	header       http.Header
 	body         io.Reader
-	length       int64 // of body, or -1 if unknown
+	length       int64        // of body, or -1 if unknown
+	memory       *memory.Hold // for the reply's buffer; nil for a short reply to the proxy itself
 }
 
 // send returns once the server has begun its reply, which the caller relays or
@@ -45,6 +47,7 @@ func (x *exchange) send(ctx context.Context, upstream *pool.Upstream, m message)
 	if err != nil {
 		return nil, err
 	}
+	c.memory = x.job.Memory
 	var queryID string
 	if m.stoppable {
 		queryID = x.request.nameForStopping(&c)
@@ -130,7 +133,7 @@ func (c call) do(ctx context.Context, upstream *pool.Upstream) (*reply, error) {
 	response, err := upstream.RoundTrip(request.WithContext(ctx))
 	var answer *reply
 	if err == nil {
-		answer, err = startReply(response, upstream, body)
+		answer, err = startReply(response, upstream, body, c.memory)
 	}
 	if err == nil {
 		return answer, nil

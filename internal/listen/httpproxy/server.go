@@ -51,7 +51,7 @@ type Server struct {
 	cut      context.CancelFunc
 	// connections counts those whose goroutine may still run a request.
 	connections sync.WaitGroup
-	knownLogins *lru.Cache[loginKey, struct{}] // see exchange.verify
+	knownLogins *lru.Cache[loginKey, struct{}] // see exchange.authenticate
 }
 
 type connKey struct{}
@@ -113,7 +113,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(s.lifetime)
 	defer cancel()
 	x := &exchange{Server: s, ctx: ctx, left: func() bool { return r.Context().Err() != nil || ctx.Err() != nil }}
-	x.job = s.Pipeline.Admit(ctx, statement.HTTP, x.verify)
+	x.job = s.Pipeline.Admit(ctx, statement.HTTP, x.authenticate)
 	defer x.job.End(nil)
 	handshake := x.job.Policy.Limits.HandshakeTimeout
 	defer context.AfterFunc(r.Context(), func() { time.AfterFunc(handshake/partingShare, cancel) })()

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/proxy/statement"
@@ -14,21 +13,22 @@ import (
 
 const (
 	shortTextBytes = 1 << 10
-	// valuesWindow is how much VALUES data is searched for a subquery before
+	// valuesLookahead is how much VALUES data is searched for a subquery before
 	// the statement is decided. The rest streams: see valuesGuard.
-	valuesWindow = 1 << 20
-	// narrowValuesWindow takes its place while many uploads are being searched.
-	narrowValuesWindow = 32 << 10
+	valuesLookahead = 1 << 20
+	// shortValuesLookahead takes its place while the user's memory is short.
+	shortValuesLookahead = 32 << 10
 )
 
 // textReader holds the start of a stream that is a statement, or an INSERT and its data.
 type textReader struct {
-	text   []byte
-	rest   io.Reader
-	job    *pipeline.Job
-	ended  bool
-	other  bool   // the first word rules out an INSERT
-	narrow func() // gives a wide window back
+	text  []byte
+	rest  io.Reader
+	job   *pipeline.Job
+	ended bool
+	other bool // the first word rules out an INSERT
+	// charged is what the text has taken of the budget, and prepaid the part that it has yet to grow into.
+	charged, prepaid int
 }
 
 // textLimit is how far a statement is read.
@@ -36,7 +36,7 @@ func textLimit(job *pipeline.Job) int { return int(job.Policy.Limits.MaxQueryByt
 
 // readText separates the statement from an INSERT's data. The stream is start, then rest.
 func (r *request) readText(start []byte, rest io.Reader, job *pipeline.Job) error {
-	reader := textReader{text: start, rest: rest, job: job, narrow: func() {}}
+	reader := textReader{text: start, rest: rest, job: job}
 	insert, err := reader.findData()
 	if err == nil && insert != nil && strings.EqualFold(insert.Format, "Values") {
 		insert, err = reader.searchValues(insert)
@@ -48,7 +48,10 @@ func (r *request) readText(start []byte, rest io.Reader, job *pipeline.Job) erro
 	end := len(reader.text)
 	if insert != nil {
 		end = insert.DataStart
-		r.data = io.MultiReader(bytes.NewReader(reader.text[end:]), onRead(reader.narrow), rest)
+		// Once the data has passed, only the statement's copy is held.
+		surplus := int64(max(0, reader.charged-end))
+		release := func() { job.Memory.Give(surplus) }
+		r.data = io.MultiReader(bytes.NewReader(reader.text[end:]), onRead(release), rest)
 	}
 	if end > textLimit(job) {
 		return job.TooLarge()
@@ -81,15 +84,16 @@ func (t *textReader) findData() (*sqltext.InsertClause, error) {
 	}
 }
 
-// wideWindows limits how many uploads hold a whole valuesWindow at once.
-var wideWindows = make(chan struct{}, 32)
-
 // searchValues returns nil if the data has a subquery. That is a read, so the
 // data then counts as part of the statement.
 func (t *textReader) searchValues(insert *sqltext.InsertClause) (*sqltext.InsertClause, error) {
-	err := t.readTo(insert.DataStart + narrowValuesWindow)
-	if err == nil && !t.ended && t.widen() {
-		err = t.readTo(insert.DataStart + valuesWindow)
+	err := t.readTo(insert.DataStart + shortValuesLookahead)
+	if err == nil && !t.ended {
+		err = t.job.Memory.Authenticate()
+	}
+	if err == nil && !t.ended && t.job.Memory.TakeSpare(valuesLookahead) {
+		t.charged, t.prepaid = t.charged+valuesLookahead, valuesLookahead
+		err = t.readTo(insert.DataStart + valuesLookahead)
 	}
 	if err != nil {
 		return nil, err
@@ -100,17 +104,6 @@ func (t *textReader) searchValues(insert *sqltext.InsertClause) (*sqltext.Insert
 		return nil, t.readTo(textLimit(t.job) + 1)
 	}
 	return insert, nil
-}
-
-func (t *textReader) widen() bool {
-	select {
-	case wideWindows <- struct{}{}:
-		t.narrow = sync.OnceFunc(func() { <-wideWindows })
-		t.job.AtEnd(t.narrow)
-		return true
-	default:
-		return false
-	}
 }
 
 // onRead is an empty reader that tells when its turn has come.
@@ -125,9 +118,11 @@ func (t *textReader) readTo(length int) error {
 	for len(t.text) < length && !t.ended {
 		if len(t.text) == cap(t.text) {
 			more := max(shortTextBytes, min(len(t.text), length-len(t.text)))
-			if err := t.job.Memory.Take(int64(more)); err != nil {
+			due := max(0, more-t.prepaid)
+			if err := t.job.Memory.Take(int64(due)); err != nil {
 				return err
 			}
+			t.charged, t.prepaid = t.charged+due, t.prepaid-(more-due)
 			t.text = slices.Grow(t.text, more)
 		}
 		n, err := t.rest.Read(t.text[len(t.text):cap(t.text)])

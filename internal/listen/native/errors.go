@@ -71,7 +71,7 @@ func unreadable(err error) error {
 func (c *client) refuse(err error) error {
 	err = unreadable(err)
 	if refusal, ok := statement.AsRefusal(causeOf(err)); ok {
-		c.Pipeline.Admit(c.ctx, statement.Native, nil).End(refusal)
+		c.Pipeline.Admit(c.ctx, statement.Native, c.authenticated).End(refusal)
 	}
 	return err
 }

@@ -25,7 +25,7 @@ func (r *request) Relay(ctx context.Context, attempt failover.Attempt, recording
 	x := exchange{out: r.out, finish: r.job.Finish, brief: r.job.ReadOnly && !r.stmt.Opaque}
 	x.mayBeBusy = x.brief && r.pinned == nil && (attempt.Again || r.reusesID)
 	if x.brief {
-		x.confirm = func() error { return r.job.Confirm(ctx, 0) }
+		x.confirm = func() error { return r.job.Confirm(ctx) }
 	}
 	if r.stmt.Opaque {
 		x.start = opaqueTables

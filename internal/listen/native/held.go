@@ -71,11 +71,14 @@ func (r *request) Replay(answer *answers.Answer) error {
 	return err
 }
 
+// deadlineBytes are written under one deadline.
+const deadlineBytes = 256 << 10
+
 // impatient returns a writer for replies that are held in memory. The server's
 // send_timeout cannot end those for a client that stops reading.
 func (r *request) impatient() io.Writer {
 	return writerFunc(func(reply []byte) (int, error) {
-		for piece := range slices.Chunk(reply, relayBytes) {
+		for piece := range slices.Chunk(reply, deadlineBytes) {
 			_ = r.conn.SetWriteDeadline(time.Now().Add(requestPatience * r.job.Policy.Limits.HandshakeTimeout))
 			if err := r.write(piece); err != nil {
 				return 0, &lastWords{cause: err}

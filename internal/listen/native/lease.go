@@ -45,6 +45,7 @@ func (c *client) acquire(attempt failover.Attempt) (*lease, error) {
 			c.pinned.Close()
 			return nil, errStateLost
 		}
+		c.pinned.Reader.Charge(c.intake.memory)
 		return c.pinned, nil
 	}
 	get := c.Pool.Get
@@ -55,6 +56,7 @@ func (c *client) acquire(attempt failover.Attempt) (*lease, error) {
 	if err != nil {
 		return nil, loginFailure(err)
 	}
+	conn.Reader.Charge(c.intake.memory)
 	return &lease{conn, context.AfterFunc(c.ctx, func() { conn.Close() })}, nil
 }
 
@@ -77,6 +79,7 @@ const (
 
 // release ends an acquire.
 func (c *client) release(up *lease, f fate) {
+	up.Reader.Charge(nil)
 	switch {
 	case up == c.pinned && f != broken:
 		up.Reader.Release()

@@ -18,8 +18,6 @@ const (
 	// maxInlineBytes is allowed on top of the query limit for an INSERT whose rows
 	// are part of its text. All of it is held in memory.
 	maxInlineBytes = 64 << 20
-	// relayBytes is the buffer through which a reply or an upload passes.
-	relayBytes = 256 << 10
 )
 
 // request is a Query with the Data packets that every client sends behind it. It is a [pipeline.Client].
@@ -36,10 +34,14 @@ type request struct {
 
 // serveQuery handles a Query packet, up to the end of its reply.
 func (c *client) serveQuery() error {
-	job := c.Pipeline.Admit(c.ctx, statement.Native, nil)
-	r := &request{client: c, job: job, tables: heldTables{spools: c.Spools, limits: job.Policy.Spool}}
+	job := c.Pipeline.Admit(c.ctx, statement.Native, c.authenticated)
+	r := &request{client: c, job: job, tables: heldTables{spools: c.Spools, user: c.user(), limits: job.Policy.Spool}}
 	defer r.tables.close()
-	defer func() { c.intake.memory, c.intake.recall = nil, nil }()
+	c.in.Charge(job.Memory)
+	defer func() {
+		c.intake.memory, c.intake.recall = nil, nil
+		c.in.Charge(nil)
+	}()
 	err := r.read()
 	if err == nil {
 		err = job.Run(c.ctx, r.stmt, r)
@@ -53,6 +55,9 @@ func (c *client) serveQuery() error {
 
 func (r *request) read() (err error) {
 	limits := r.job.Policy.Limits
+	if err := cmp.Or(r.job.Memory.Authenticate(), r.job.Memory.Take(pipeline.RequestBytes)); err != nil {
+		return farewell(err)
+	}
 	r.intake.begin(requestPatience*limits.HandshakeTimeout, r.job.Memory)
 	defer r.intake.end()
 	if r.query, err = r.in.ReadQuery(r.format.Revision, uint64(limits.MaxQueryBytes+maxInlineBytes)); err != nil {
@@ -62,9 +67,6 @@ func (r *request) read() (err error) {
 	r.format, r.stmt = r.query.Format, r.statementOf(r.query)
 	r.reusesID = r.lastID != "" && r.lastID == r.query.ID
 	r.lastID = ""
-	if err := r.job.Memory.Take(relayBytes); err != nil {
-		return farewell(err)
-	}
 	if err := r.readTables(); err != nil {
 		return err
 	}
@@ -94,9 +96,14 @@ func (r *request) send(up *lease, query *protocol.Query) error {
 	return err
 }
 
+func (c *client) user() string { return cmp.Or(c.login.Hello.User, "default") }
+
+// authenticated names the user, whose login the server has checked in the handshake.
+func (c *client) authenticated() (user string, _ error) { return c.user(), nil }
+
 func (c *client) statementOf(query *protocol.Query) *statement.Statement {
 	hello := c.login.Hello
-	login := statement.Login{User: cmp.Or(hello.User, "default"), Password: hello.Password, QuotaKey: c.login.QuotaKey}
+	login := statement.Login{User: c.user(), Password: hello.Password, QuotaKey: c.login.QuotaKey}
 	login.Address = c.login.Client
 	stmt := &statement.Statement{
 		Protocol:   statement.Native,

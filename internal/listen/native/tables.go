@@ -21,6 +21,7 @@ const (
 // heldTables are the Data packets behind a query. Most queries have only the empty one.
 type heldTables struct {
 	spools *spool.Store
+	user   string
 	limits policy.Spool
 	head   []byte
 	rest   *spool.Spool // nil until head is full
@@ -32,7 +33,7 @@ func (h *heldTables) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	if h.rest == nil {
-		h.rest = h.spools.New(h.limits)
+		h.rest = h.spools.New(h.user, h.limits)
 	}
 	if _, err := h.rest.Write(p); err != nil {
 		return 0, statement.TablesNotHeld.Because("the query's external tables are spooled as an insert is, and %s", err)

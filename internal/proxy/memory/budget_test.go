@@ -7,14 +7,22 @@ import (
 	"time"
 )
 
-const limit = 64 << 20
+const (
+	limit     = 64 << 20
+	loneShare = limit / 4 * 3
+)
 
 func newBudget() *Budget { return New(func() int64 { return limit }) }
 
 func holding(t *testing.T, b *Budget, n int64) *Hold {
 	t.Helper()
-	h := b.Request(t.Context(), time.Minute, nil)
-	if err := h.Take(n); err != nil {
+	return holdingAs(t, b, "ann", n)
+}
+
+func holdingAs(t *testing.T, b *Budget, user string, n int64) *Hold {
+	t.Helper()
+	h := b.Request(t.Context(), time.Minute, func() (string, error) { return user, nil })
+	if err := errors.Join(h.Authenticate(), h.Take(n)); err != nil {
 		t.Fatal(err)
 	}
 	return h
@@ -23,7 +31,7 @@ func holding(t *testing.T, b *Budget, n int64) *Hold {
 func TestLargeRequestsLeaveRoomForOrdinaryOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		holding(t, b, limit-limit/ordinaryShare)
+		holding(t, b, loneShare-loneShare/ordinaryDivisor)
 		holding(t, b, ordinaryBytes)
 		began := time.Now()
 		shortage, ok := errors.AsType[*Shortage](holding(t, b, 0).Take(ordinaryBytes + 1))
@@ -36,7 +44,7 @@ func TestLargeRequestsLeaveRoomForOrdinaryOnes(t *testing.T) {
 func TestRequestsThatWaitCannotBlockEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget()
-		first, second := holding(t, b, 25<<20), holding(t, b, 25<<20)
+		first, second := holding(t, b, 20<<20), holding(t, b, 20<<20)
 		granted := make(chan error)
 		go func() { granted <- first.Take(20 << 20) }()
 		synctest.Wait()
@@ -58,10 +66,10 @@ func TestCachesGiveWayOnlyToWhatCanFit(t *testing.T) {
 		cache.Give(10 << 20)
 		return b.Used() > 0
 	})
-	if !cache.TryTake(50 << 20) {
+	if !cache.TryTake(40 << 20) {
 		t.Fatal("an idle budget has no room")
 	}
-	if shortage, ok := errors.AsType[*Shortage](holding(t, b, 0).Take(limit)); !ok || !shortage.Lasting || b.Used() != 50<<20 {
+	if shortage, ok := errors.AsType[*Shortage](holding(t, b, 0).Take(limit)); !ok || !shortage.Lasting || b.Used() != 40<<20 {
 		t.Errorf("a request that can never fit got %v, and left %d bytes", shortage, b.Used())
 	}
 	holding(t, b, 20<<20)
@@ -70,19 +78,61 @@ func TestCachesGiveWayOnlyToWhatCanFit(t *testing.T) {
 	}
 }
 
-func TestStrangersHoldLittleAloneAndTogether(t *testing.T) {
+func TestAUserAtItsShareDelaysNobodyElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, began := newBudget(), time.Now()
+		var holds []*Hold
+		for _, user := range []string{"ann", "bob", "cy"} {
+			for taken := true; taken; {
+				h := holdingAs(t, b, user, 0)
+				holds, taken = append(holds, h), h.TryTake(64<<10)
+			}
+		}
+		holds = append(holds, holdingAs(t, b, "di", 512<<10))
+		if waited := time.Since(began); waited > 0 {
+			t.Errorf("the fourth user waited %s", waited)
+		}
+		for _, h := range holds {
+			h.Release()
+		}
+		if b.Used() != 0 || len(b.users) != 0 {
+			t.Errorf("%d bytes and %d users are left", b.Used(), len(b.users))
+		}
+	})
+}
+
+func TestARequestGetsWhatAnotherUserGivesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBudget()
+		time.AfterFunc(time.Second, holdingAs(t, b, "ann", 40<<20).Release)
+		holdingAs(t, b, "bob", 40<<20)
+	})
+}
+
+func TestSpareMemoryLeavesMostOfAShareForWhatIsNeeded(t *testing.T) {
+	b := newBudget()
+	for holding(t, b, 0).TakeSpare(256 << 10) {
+	}
+	if b.Used() != loneShare/spareDivisor {
+		t.Errorf("spare buffers hold %d bytes", b.Used())
+	}
+}
+
+func TestUnauthenticatedRequestsHoldLittleAloneAndTogether(t *testing.T) {
 	b, denied := newBudget(), errors.New("wrong password")
-	stranger := func() *Hold { return b.Request(t.Context(), time.Minute, func() error { return denied }) }
-	if err := stranger().Take(strangerBytes + 1); !errors.Is(err, denied) {
+	request := func(err error) *Hold {
+		return b.Request(t.Context(), time.Minute, func() (string, error) { return "ann", err })
+	}
+	if err := request(denied).Take(unauthenticatedBytes + 1); !errors.Is(err, denied) {
 		t.Errorf("a large request got %v", err)
 	}
 	for range 1000 {
-		_ = stranger().Take(strangerBytes)
+		_ = request(denied).Take(unauthenticatedBytes)
 	}
-	if b.Used() != limit/strangerShare {
+	if b.Used() != limit/unauthenticatedDivisor {
 		t.Errorf("they hold %d bytes", b.Used())
 	}
-	if err := b.Request(t.Context(), time.Minute, func() error { return nil }).Take(10 << 20); err != nil {
+	if err := request(nil).Take(10 << 20); err != nil {
 		t.Errorf("a valid login got %v", err)
 	}
 }

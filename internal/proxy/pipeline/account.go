@@ -107,9 +107,6 @@ func (j *Job) Finish(result Result) {
 	if j.change != nil {
 		j.change.End(j.mayHaveRun(result))
 	}
-	if j.decided {
-		j.rememberSession(result)
-	}
 	if j.insert != nil && j.decided {
 		j.insert.Finish(insert.Outcome{Upstream: j.upstream, QueryID: j.QueryID, Failed: result.Failed, Deduplicated: result.Deduplicated})
 	}

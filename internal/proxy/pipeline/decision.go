@@ -29,24 +29,19 @@ type Decision struct {
 	// MayNeedExact is false if no read of this caller is ever changed or refused.
 	MayNeedExact bool
 
-	text    *sqltext.Text // as the client sent it
-	caller  string        // the metric label
-	read    *reads.Plan
-	insert  *insert.Plan
-	window  time.Duration // how old a kept answer may be; zero rules those out
-	unkept  reads.Unkept
-	moving  *timerange.Range // set if the answer to a slightly earlier range will do
-	guarded bool             // see planOnLastSeen
+	text   *sqltext.Text // as the client sent it
+	caller string        // the metric label
+	read   *reads.Plan
+	insert *insert.Plan
+	window time.Duration // how old a kept answer may be; zero rules those out
+	unkept reads.Unkept
+	moving *timerange.Range // set if the answer to a slightly earlier range will do
 }
 
 // decide fills in the decision. A dry run notes a refusal by the policy, and sends the statement as it came.
 func (j *Job) decide(ctx context.Context) error {
 	defer j.Memory.Give(j.planningBytes)
-	var err error
-	if !j.planOnLastSeen(ctx) {
-		err = j.plan(ctx)
-	}
-	switch {
+	switch err := j.plan(ctx); {
 	case j.Policy.DryRun && err != nil:
 		j.refusal = refusalOf(err)
 		fallthrough
@@ -85,8 +80,8 @@ func (j *Job) plan(ctx context.Context) error {
 		return j.planInsert(ctx)
 	}
 	if text.Kind.ChangesSchema() {
-		// While it runs, reads of its tables take more care, which a stranger must not cause.
-		return j.Memory.Prove()
+		// While it runs, reads of its tables take more care, so the login is verified first.
+		return j.Memory.Authenticate()
 	}
 	return ctx.Err()
 }
@@ -100,8 +95,15 @@ func (j *Job) identify() (_ policy.Identity, badHint error) {
 	return j.Policy.Identify(caller), badHint
 }
 
+// NeverExact reports that no read of a request's caller is ever changed or refused. The request has no text.
+func (j *Job) NeverExact(request *statement.Statement) bool {
+	caller, _ := claims.Read(request.ClientName, sqltext.Scan(""))
+	caller.User, caller.Address = request.Login.User, request.Login.Address.Addr()
+	return j.Policy.DryRun || j.Policy.Identify(caller).AlwaysEventual()
+}
+
 func (j *Job) planRead(ctx context.Context, who policy.Identity) error {
-	if err := cmp.Or(j.cannotPlan, j.Memory.Prove()); err != nil {
+	if err := cmp.Or(j.cannotPlan, j.Memory.Authenticate()); err != nil {
 		return err
 	}
 	plan, err := j.pipeline.reads.Plan(ctx, j.stmt, j.text, who)
@@ -126,7 +128,7 @@ func (j *Job) decidingTable() reads.Table {
 }
 
 func (j *Job) planInsert(ctx context.Context) error {
-	if err := j.Memory.Prove(); err != nil {
+	if err := j.Memory.Authenticate(); err != nil {
 		return err
 	}
 	plan, err := j.pipeline.config.Inserts.Plan(ctx, j.stmt, j.text, j.Policy)

@@ -92,17 +92,16 @@ type Job struct {
 	upstream *pool.Upstream     // of the last attempt that may have arrived
 	cached   bool               // answered without a query of its own
 	finished bool
-	atEnd    []func()
 }
 
-// Admit begins a request. verify has the server check the login, and is nil if
-// it has done so. Until then the request can hold little, and plans nothing.
-func (p *Pipeline) Admit(ctx context.Context, protocol statement.Protocol, verify func() error) *Job {
+// Admit begins a request. authenticate has the server check the login, unless it has,
+// and names the user. Until then the request can hold little, and plans nothing.
+func (p *Pipeline) Admit(ctx context.Context, protocol statement.Protocol, authenticate func() (user string, _ error)) *Job {
 	current := p.Policy()
 	return &Job{
 		Decision: Decision{caller: "other"},
 		Policy:   current,
-		Memory:   p.config.Memory.Request(ctx, memoryPatience*current.Limits.HandshakeTimeout, verify),
+		Memory:   p.config.Memory.Request(ctx, memoryPatience*current.Limits.HandshakeTimeout, authenticate),
 		pipeline: p,
 		stmt:     &statement.Statement{Protocol: protocol},
 		began:    time.Now(),
@@ -124,7 +123,7 @@ func (j *Job) Run(ctx context.Context, stmt *statement.Statement, client Client)
 		if err == nil {
 			j.Finish(result)
 		}
-		if !errors.Is(err, errSessionChanged) && (!errors.Is(err, reads.ErrOvertaken) || j.repeats == maxRepeats) {
+		if !errors.Is(err, reads.ErrOvertaken) || j.repeats == maxRepeats {
 			return err
 		}
 		if err := j.beginAgain(); err != nil {
@@ -134,21 +133,14 @@ func (j *Job) Run(ctx context.Context, stmt *statement.Statement, client Client)
 }
 
 func (j *Job) beginAgain() error {
-	if j.guarded {
-		j.stmt.Session.Forget()
-	}
 	j.repeats++
 	j.Decision, j.decided = Decision{text: j.text, caller: j.caller}, false
 	return j.Memory.Take(j.planningBytes)
 }
 
-// Confirm is called when the server begins its answer, with the code of its
-// exception if that is known, and before the client gets any of it. After an error the
-// answer is dropped: the statement was planned for tables or a session that have changed.
-func (j *Job) Confirm(ctx context.Context, code proto.Error) error {
-	if j.mayHaveMetGuard(code) {
-		return errSessionChanged
-	}
+// Confirm is called when the server begins its answer, and before the client gets any of it.
+// After an error the answer is dropped: the statement was planned for tables that have changed.
+func (j *Job) Confirm(ctx context.Context) error {
 	if !j.ReadOnly {
 		return nil
 	}
@@ -210,17 +202,13 @@ func (j *Job) relay(ctx context.Context, recording *answers.Recording) (result R
 	return result, err
 }
 
-// AtEnd has End call release.
-func (j *Job) AtEnd(release func()) { j.atEnd = append(j.atEnd, release) }
+// RequestBytes is what a request holds beside its text and its large buffers: stacks, small buffers and descriptors.
+const RequestBytes = 24 << 10
 
 // End closes the job, with the error that the client is told, if any. A
 // request that never became a statement is counted only if it has one. End may be called again.
 func (j *Job) End(err error) {
 	defer j.Memory.Release()
-	for _, release := range j.atEnd {
-		defer release()
-	}
-	j.atEnd = nil
 	if !j.finished && (err != nil || j.decided) {
 		j.Finish(j.resultOf(err))
 	}

@@ -7,8 +7,6 @@ package pipeline
 import (
 	"log/slog"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
@@ -38,7 +36,6 @@ type Pipeline struct {
 	reads    *reads.Planner
 	replicas *replicas.Router
 	recent   history
-	sessions *lru.Cache[sessionKey, lastSeen]
 }
 
 // New returns a pipeline. It starts nothing, and needs no closing.
@@ -48,7 +45,6 @@ func New(config Config) *Pipeline {
 	return &Pipeline{
 		config:   config,
 		reads:    planner,
-		sessions: newSessions(),
 		replicas: replicas.New(config.Cluster, config.Catalog, config.Metrics, config.Log),
 	}
 }

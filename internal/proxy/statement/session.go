@@ -12,6 +12,8 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/schema/engine"
 )
 
 // AskFunc runs a SELECT of one row and one String column inside the client's
@@ -42,7 +44,7 @@ type Context struct {
 	// TemporaryTables, external ones included, hide tables of the same name.
 	TemporaryTables []string
 
-	indirect []string // the temporary tables that read other tables
+	indirect []string // the temporary tables that may read other tables, as any with an unknown engine may
 }
 
 // Context combines the request with its session's state.
@@ -196,7 +198,7 @@ func parseState(answer string) (*Context, error) {
 	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, Settings: map[string]string{}}
 	for pair := range slices.Chunk(lists[2], 2) {
 		state.TemporaryTables = append(state.TemporaryTables, pair[0])
-		if readsOthers.MatchString(pair[1]) {
+		if engine.Of(pair[1]).Source.ReadsTables() {
 			state.indirect = append(state.indirect, pair[0])
 		}
 	}

@@ -2,15 +2,11 @@ package statement
 
 import (
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/sql/sqltext"
 )
-
-// readsOthers matches the engines that give the rows of other tables.
-var readsOthers = regexp.MustCompile(`View$|^(Merge|Alias|Buffer|Distributed|Remote|Executable)(Pool|Secure)?$`)
 
 // CheckTemporary refuses a read that may name a temporary table which reads
 // others. The catalog cannot see into a session, so what lies beneath is unknown.
