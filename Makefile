@@ -1,12 +1,15 @@
 # `make demo` and `make test` need only Go and npm.
 
-# The race detector needs a C compiler. `make test RACE=` does without.
-RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-GOTEST = go test -count=1 -timeout 30m $(RACE)
+# With the release build's flags, all targets share one set of compiled packages.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+export CGO_ENABLED := 0
+
+# `make test RACE=-race` turns the race detector on, which needs a C compiler.
+RACE ?=
+# Tests often wait for a server, so more of them run at once than there are cores. `make lint` runs go vet.
+GOTEST = $(if $(RACE),CGO_ENABLED=1) go test -count=1 -timeout 30m -vet=off -p 4 -parallel 4 $(RACE)
 LINTER_VERSION = 2.12.2
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
-# The last release, whose exported Go API must keep working.
-RELEASE = 43baf88
 TAGS = clients,public,superset,ops,cluster,versions
 CLUSTER_TEST = CLICKHOUSE_BINARY="$(abspath $(CLICKHOUSE_BINARY))" $(GOTEST) -tags cluster
 CLUSTER_RUNS = cluster-replicas cluster-queued cluster-unqueued
@@ -14,17 +17,17 @@ CLUSTER_RUNS = cluster-replicas cluster-queued cluster-unqueued
 QUEUED ?= .
 UNQUEUED ?= .
 
-.PHONY: build demo clickhouse test test-cluster $(CLUSTER_RUNS) test-clients test-superset test-tools test-versions lint apidiff bench dist
+.PHONY: build demo clickhouse test test-cluster $(CLUSTER_RUNS) test-clients test-superset test-tools test-versions lint bench dist
 
 build:
-	CGO_ENABLED=0 go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
+	go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
 
 demo: build
-	CGO_ENABLED=0 go build -o bin/demo ./internal/tools/demo
+	go build -o bin/demo ./internal/tools/demo
 	@exec bin/demo
 
 clickhouse:
-	CGO_ENABLED=0 go run ./internal/testkit/chtest/fetch
+	go run ./internal/testkit/chtest/fetch
 
 test: clickhouse
 	$(GOTEST) ./...
@@ -62,11 +65,8 @@ test-tools: clickhouse
 
 lint:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	CGO_ENABLED=0 go vet -tags $(TAGS) ./...
-	CGO_ENABLED=0 $(LINTER) run ./...
-
-apidiff:
-	.ci/apidiff $(RELEASE)
+	go vet -tags $(TAGS) ./...
+	$(LINTER) run ./...
 
 # Needs Linux and haproxy. BENCH=PointRead runs one benchmark, and CHART=file.svg draws the ratios.
 BENCH ?= .

@@ -18,7 +18,7 @@ for target in ${TARGETS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch \
 		go build -trimpath -ldflags "-s -w -X main.release=$version" -o "$stage/$name/chproxy-dedup" ./cmd/chproxy-dedup
 	mkdir "$stage/$name/deploy" "$stage/$name/policy"
-	cp -R LICENSE README.md CONTRIBUTING.md policies.yaml docs "$stage/$name"
+	cp -R LICENSE README.md CHANGELOG.md CONTRIBUTING.md policies.yaml docs "$stage/$name"
 	cp policy/schema.json "$stage/$name/policy"
 	cp -R deploy/alerts.yaml deploy/dashboard.json deploy/chproxy-dedup.service deploy/helm "$stage/$name/deploy"
 	tar -C "$stage" --owner=0 --group=0 --numeric-owner -czf "$stage/$name.tar.gz" "$name"

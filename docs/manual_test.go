@@ -3,7 +3,6 @@ package docs
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -52,21 +51,5 @@ func TestEveryLinkLeadsSomewhereAndTheReadmeListsEveryPage(t *testing.T) {
 				t.Errorf("%s: the link %s leads nowhere", page, match[0][1:])
 			}
 		}
-	}
-}
-
-func TestTheGoProgramPrintsWhatItsPageSays(t *testing.T) {
-	page := read(t, "go-api.md")
-	file := filepath.Join(t.TempDir(), "main.go")
-	for _, block := range fenced.FindAllStringSubmatch(page, -1) {
-		if block[1] == "go" {
-			if err := os.WriteFile(file, []byte(block[2]), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
-	output, err := exec.CommandContext(t.Context(), "go", "run", file).CombinedOutput()
-	if err != nil || !strings.Contains(page, "It prints `"+strings.TrimSpace(string(output))+"`") {
-		t.Errorf("%v: %s", err, output)
 	}
 }
