@@ -43,10 +43,11 @@ func TestARowPolicyNeverBringsAnOldRowBack(t *testing.T) {
 }
 
 func TestAUserWithSomeColumnsNeedsNoOthersUnlessTheyDecideTheRow(t *testing.T) {
+	t.Parallel()
 	for _, strategy := range []string{"auto", "argmax"} {
 		t.Run(strategy, func(t *testing.T) {
 			t.Parallel()
-			proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+			proxy := startSteadyShop(t, strategy)
 			wantExact(t, proxy, "some_columns", inShop("SELECT status, count() FROM orders GROUP BY 1 ORDER BY 1"))
 			wantExact(t, proxy, "some_columns", inShop("SELECT plan, count() FROM account_log GROUP BY 1 ORDER BY 1"))
 			wantExact(t, proxy, "some_columns", inShop("SELECT (SELECT count() FROM account_log)"))

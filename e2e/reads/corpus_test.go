@@ -28,6 +28,9 @@ func corpus(t *testing.T) (reads []read) {
 		}
 		reads = append(reads, r)
 	}
+	if len(reads) == 0 {
+		t.Fatal("the corpus is empty")
+	}
 	return reads
 }
 
@@ -74,10 +77,20 @@ func (c *headedConn) Query(ctx context.Context, sql string, args ...any) (driver
 	return rows, err
 }
 
-// truths returns the right answer to each read of the corpus.
-func truths(t *testing.T, ask asker) map[string]string {
+// truthsOverHTTP returns the right answer to each read of the corpus, by its name.
+func truthsOverHTTP(t *testing.T) map[string]string {
 	t.Helper()
 	answers := map[string]string{}
+	for _, r := range corpus(t) {
+		answers[r.Name] = r.sharedTruth(t)
+	}
+	return answers
+}
+
+// truthsOverNative is truthsOverHTTP with the values as the driver prints them.
+func truthsOverNative(t *testing.T) map[string]string {
+	t.Helper()
+	answers, ask := map[string]string{}, overNative(t, server.Endpoint, "default")
 	for _, r := range corpus(t) {
 		answer, err := ask(r.onTruth())
 		if err != nil {
@@ -97,15 +110,26 @@ func wantCorpus(t *testing.T, ask asker, want map[string]string) {
 	}
 }
 
+// wantFewRejected keeps a test from passing because the server rejected most of its reads.
+func wantFewRejected(t *testing.T, rejected []string, limit int) {
+	t.Helper()
+	if len(rejected) > limit {
+		t.Errorf("the server itself rejects %d reads from this user, and at most %d were expected: %s", len(rejected), limit, rejected)
+	}
+}
+
+// The server rejects this many reads of the corpus from a read-only user, and under the old analyzer.
+const rejectedIfReadOnly, rejectedIfOld = 16, 0
+
 // wantCorpusReadOnly lets a read fail only if the server rejects it without the proxy too.
 func wantCorpusReadOnly(t *testing.T, proxied, direct asker, want map[string]string) {
 	t.Helper()
-	rejected := 0
+	var rejected []string
 	for _, r := range corpus(t) {
 		got, err := proxied(r)
 		if err != nil && !isRefusal(err) {
 			if _, directErr := direct(r); directErr != nil {
-				rejected++
+				rejected = append(rejected, r.Name)
 				continue
 			}
 		}
@@ -113,32 +137,45 @@ func wantCorpusReadOnly(t *testing.T, proxied, direct asker, want map[string]str
 			t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want[r.Name])
 		}
 	}
-	t.Logf("the server itself rejects %d of %d reads from this user", rejected, len(want))
+	wantFewRejected(t, rejected, rejectedIfReadOnly)
 }
 
+// Both protocols share the planner, and so send the same SQL. The default strategy runs on both, and each other case on one.
 func TestEveryReadOfTheCorpusIsExactAndNoneRefused(t *testing.T) {
-	for name, over := range map[string]func(*testing.T, chtest.Endpoint, string) asker{"http": overHTTP, "native": overNative} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			want := truths(t, over(t, server.Endpoint, "default"))
-			t.Run("readonly", func(t *testing.T) {
-				wantCorpusReadOnly(t, over(t, startShop(t).Endpoint, "viewer"), over(t, server.Endpoint, "viewer"), want)
+	t.Parallel()
+	t.Run("http", func(t *testing.T) {
+		t.Parallel()
+		want := truthsOverHTTP(t)
+		for _, strategy := range []string{"auto", "argmax", "limit_by"} {
+			t.Run(strategy, func(t *testing.T) {
+				t.Parallel()
+				proxy := startSteadyShop(t, strategy)
+				wantCorpus(t, overHTTP(t, proxy.Endpoint, "checkout"), want)
+				if strategy != "auto" && proxy.Metric(t, "rewrites_total", "table=shop.orders", "strategy="+strategy) == 0 {
+					t.Errorf("no read of shop.orders was counted as %s", strategy)
+				}
 			})
-			strategies := []string{"auto", "argmax"}
-			if name == "http" {
-				strategies = append(strategies, "limit_by")
-			}
-			for _, strategy := range strategies {
-				t.Run(strategy, func(t *testing.T) {
-					proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
-					wantCorpus(t, over(t, proxy.Endpoint, "checkout"), want)
-					if strategy != "auto" && proxy.Metric(t, "rewrites_total", "table=shop.orders", "strategy="+strategy) == 0 {
-						t.Errorf("no read of shop.orders was counted as %s", strategy)
-					}
-				})
-			}
+		}
+	})
+	t.Run("native", func(t *testing.T) {
+		t.Parallel()
+		want, proxy := truthsOverNative(t), startSteadyShop(t, "auto")
+		t.Run("auto", func(t *testing.T) {
+			t.Parallel()
+			wantCorpus(t, overNative(t, proxy.Endpoint, "checkout"), want)
 		})
-	}
+		t.Run("readonly", func(t *testing.T) {
+			t.Parallel()
+			wantCorpusReadOnly(t, overNative(t, proxy.Endpoint, "viewer"), overNative(t, server.Endpoint, "viewer"), want)
+		})
+	})
+}
+
+func TestTheCorpusIsExactAndNeverRefusedUnderSettingsThatDefeatFinal(t *testing.T) {
+	t.Parallel()
+	const user = "risky_readonly"
+	proxy := startSteadyShop(t, "auto")
+	wantCorpusReadOnly(t, overHTTP(t, proxy.Endpoint, user), overHTTP(t, server.Endpoint, user), truthsOverHTTP(t))
 }
 
 // The old analyzer names subqueries by a counter of the whole process, and a
@@ -149,34 +186,37 @@ func unnumbered(answer string) string {
 	return strings.ReplaceAll(generatedName.ReplaceAllString(answer, "_"), "_))", "_")
 }
 
-func TestTheCorpusIsExactAndNeverRefusedUnderSettingsThatDefeatFinal(t *testing.T) {
-	for _, user := range []string{"risky_readonly", "old"} {
-		t.Run(user, func(t *testing.T) {
-			t.Parallel()
-			proxy := startShop(t)
-			for _, r := range corpus(t) {
-				want, err := r.onTruth().post(t.Context(), server.Endpoint, user)
-				if err != nil {
-					continue // not a read that this user can make
-				}
-				if got, err := r.post(t.Context(), proxy.Endpoint, user); err != nil || unnumbered(got) != unnumbered(fromTruth(want)) {
-					t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want)
-				}
-			}
-		})
+func TestTheCorpusIsExactAndNeverRefusedUnderTheOldAnalyzer(t *testing.T) {
+	t.Parallel()
+	proxy := startSteadyShop(t, "auto")
+	var rejected []string
+	for _, r := range corpus(t) {
+		want, err := r.onTruth().post(t.Context(), server.Endpoint, "old")
+		if err != nil {
+			rejected = append(rejected, r.Name)
+			continue
+		}
+		if got, err := r.post(t.Context(), proxy.Endpoint, "old"); err != nil || unnumbered(got) != unnumbered(fromTruth(want)) {
+			t.Errorf("%s: %s\ngot:\n%s\nerror: %v\nwant:\n%s", r.Name, r.SQL, got, err, want)
+		}
 	}
+	wantFewRejected(t, rejected, rejectedIfOld)
 }
 
 func TestAnEventualCallersCorpusReachesTheServerUnchanged(t *testing.T) {
 	t.Parallel()
-	// A rule for another database keeps this caller from being waved through unexamined.
+	// A rule for another database keeps this caller from being passed on unparsed.
 	rules := strings.Replace(shopRules("auto"), "tables:\n", "tables:\n  - {match: \"other.*\", freshness: exact}\n", 1)
 	proxy := proxytest.Start(t, rules, server.Endpoint)
+	proxy.Clock.Stop()
 	reads := corpus(t)
 	for i, r := range reads {
 		for route, to := range map[string]chtest.Endpoint{"direct": server.Endpoint, "proxied": proxy.Endpoint} {
-			if _, err := r.with(fmt.Sprintf("query_id=eventual-%s-%d", route, i)).post(t.Context(), to, "dashboard"); err != nil {
+			got, err := r.with(fmt.Sprintf("query_id=eventual-%s-%d", route, i)).post(t.Context(), to, "dashboard")
+			if err != nil {
 				t.Errorf("%s, %s: %v", r.Name, route, err)
+			} else if r.Differs && got == r.sharedTruth(t) {
+				t.Errorf("%s, %s: right without a rewrite, so it shows nothing in the other tests", r.Name, route)
 			}
 		}
 	}

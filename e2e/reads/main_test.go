@@ -5,11 +5,13 @@ package reads_test
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"log"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"chproxy-dedup/internal/testkit/chtest"
@@ -58,6 +60,14 @@ tables:
 func startShop(t *testing.T) *proxytest.Proxy {
 	t.Helper()
 	return proxytest.Start(t, shopRules("auto"), server.Endpoint)
+}
+
+// startSteadyShop is for tests that change no definition. The proxy's clock stands still, so it looks up each table once.
+func startSteadyShop(t *testing.T, strategy string) *proxytest.Proxy {
+	t.Helper()
+	proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+	proxy.Clock.Stop()
+	return proxy
 }
 
 var databaseName = regexp.MustCompile(`\b(shop|crm)\b`)
@@ -134,6 +144,15 @@ func (r read) truth(t *testing.T) string {
 	return fromTruth(answer)
 }
 
+var sharedTruths sync.Map // from a printed read to the function that returns its true answer
+
+// sharedTruth is truth for a read of the unchanging schema. The server answers it once for all tests.
+func (r read) sharedTruth(t *testing.T) string {
+	t.Helper()
+	once, _ := sharedTruths.LoadOrStore(fmt.Sprint(r), sync.OnceValue(func() string { return r.truth(t) }))
+	return once.(func() string)()
+}
+
 func isRefusal(err error) bool { return err != nil && strings.Contains(err.Error(), "chproxy-dedup:") }
 
 // wantAnswer checks a user's answer through the proxy.
@@ -169,7 +188,7 @@ func wantRefusal(t *testing.T, proxy *proxytest.Proxy, user string, r read, word
 func asRun(t *testing.T, queryID, column string) (value string) {
 	t.Helper()
 	chtest.Eventually(t, queryID+" is logged", func() bool {
-		value = server.Must(t, "SYSTEM FLUSH LOGS",
+		value = server.Must(t, "SYSTEM FLUSH LOGS query_log",
 			"SELECT "+column+" FROM system.query_log WHERE type = 'QueryFinish' AND query_id = '"+queryID+"' FORMAT TSVRaw")
 		return value != ""
 	})

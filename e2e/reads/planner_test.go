@@ -10,14 +10,13 @@ import (
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/sql/sqltext"
-	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 	"chproxy-dedup/rewrite"
 )
 
-// planner plans as the proxy does, and leaves the sending to the test.
+// planner plans as the proxy does, and leaves the sending to the test. Its clock stands still.
 type planner struct {
 	*reads.Planner
 	who policy.Identity
@@ -33,6 +32,7 @@ func newPlanner(t testing.TB, rules string, thresholds reads.Thresholds) planner
 	cluster := pool.NewCluster([]pool.Server{{Native: server.Native}}, slog.New(slog.DiscardHandler))
 	tables := catalog.New(cluster, policy.Account{})
 	t.Cleanup(tables.Close)
+	tables.Lookups().Stop()
 	return planner{reads.NewPlanner(tables, thresholds), current.Identify(policy.Caller{User: "checkout"})}
 }
 
@@ -79,8 +79,8 @@ func TestTheCorpusIsExactWithEachCheaperFormForcedOn(t *testing.T) {
 				continue // it is then the plan that the other tests run
 			}
 			used++
-			if got, err := run(t, r, plan); err != nil || got != r.truth(t) {
-				t.Errorf("%s\ngot:\n%s\nerror: %v\nwant:\n%s", plan.SQL, got, err, r.truth(t))
+			if got, err := run(t, r, plan); err != nil || got != r.sharedTruth(t) {
+				t.Errorf("%s\ngot:\n%s\nerror: %v\nwant:\n%s", plan.SQL, got, err, r.sharedTruth(t))
 			}
 		}
 	}
@@ -113,14 +113,9 @@ func TestAPlanIsReusedOnlyWhereItsLiteralsCannotMatter(t *testing.T) {
 		{inShop("SELECT count() FROM customers"), read{DB: "crm", SQL: "SELECT count() FROM customers"}, false},
 		{table("events"), table("account_log"), false},
 	} {
-		var plan *reads.Plan
-		// A plan that rests on the server's word lasts three seconds, which a busy machine can take.
-		chtest.Eventually(t, "the plan is reused: "+c.second.SQL, func() bool {
-			p.plan(t, c.first)
-			plan = p.plan(t, c.second)
-			return !c.reused || plan.Path == reads.Cached
-		})
-		if got, err := run(t, c.second, plan); err != nil || got != c.second.truth(t) || !c.reused && plan.Path == reads.Cached {
+		p.plan(t, c.first)
+		plan := p.plan(t, c.second)
+		if got, err := run(t, c.second, plan); err != nil || got != c.second.truth(t) || c.reused != (plan.Path == reads.Cached) {
 			t.Errorf("after %s\n%s (%s) gave %s, %v", c.first.SQL, plan.SQL, plan.Path, got, err)
 		}
 	}

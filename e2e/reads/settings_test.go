@@ -33,10 +33,11 @@ var defeats = []struct{ settings, sql string }{
 var word = regexp.MustCompile(`=([a-z]+|\d+\.\d+)`)
 
 func TestSettingsThatDefeatFinalAreNeutralisedWhereverTheyComeFrom(t *testing.T) {
+	t.Parallel()
 	for _, strategy := range []string{"auto", "argmax"} {
 		t.Run(strategy, func(t *testing.T) {
 			t.Parallel()
-			proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+			proxy := startSteadyShop(t, strategy)
 			for _, c := range defeats {
 				settings := strings.Fields(c.settings)
 				clause := word.ReplaceAllString(strings.Join(settings, ", "), "='$1'")

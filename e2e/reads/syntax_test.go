@@ -21,12 +21,13 @@ func harderReads() (reads []read) {
 }
 
 func TestHarderReadsAreExact(t *testing.T) {
+	t.Parallel()
 	for _, strategy := range []string{"auto", "argmax"} {
 		t.Run(strategy, func(t *testing.T) {
 			t.Parallel()
-			proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+			proxy := startSteadyShop(t, strategy)
 			for _, r := range harderReads() {
-				wantExact(t, proxy, "checkout", r)
+				wantAnswer(t, proxy, "checkout", r, r.sharedTruth(t))
 			}
 		})
 	}

@@ -35,6 +35,7 @@ var mirrors = map[string][3]string{
 }
 
 func TestDeletedRowsAreHiddenHoweverTheTableIsReached(t *testing.T) {
+	t.Parallel()
 	for _, strategy := range []string{"auto", "argmax", "limit_by"} {
 		t.Run(strategy, func(t *testing.T) {
 			l := newLab(t, mirrorRules+`  - {match: "@.*", freshness: exact, strategy: `+strategy+"}\n")

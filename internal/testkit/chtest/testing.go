@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	pollInterval = 10 * time.Millisecond
+	pollInterval    = 10 * time.Millisecond
+	maxPollInterval = 100 * time.Millisecond
 	// Patience is how long a test waits for an event before it fails.
 	Patience = time.Minute
 )
@@ -110,12 +111,12 @@ func Rows(ctx context.Context, conn driver.Conn, sql string) (string, error) {
 // Eventually polls until happened returns true, for events that nothing announces.
 func Eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	deadline := time.After(Patience)
-	for ticks := time.Tick(pollInterval); !happened(); {
-		select {
-		case <-deadline:
+	for began := time.Now(); !happened(); {
+		waited := time.Since(began)
+		if waited > Patience {
 			t.Fatalf("gave up waiting until %s", what)
-		case <-ticks:
 		}
+		// Most polls are queries, which would keep a core busy through a long wait.
+		time.Sleep(min(pollInterval+waited/4, maxPollInterval))
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-var adminClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+var adminClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
 
 // Get fetches a path from the admin port.
 func (i *Instance) Get(t testing.TB, path string) (status int, body string) {
