@@ -114,3 +114,11 @@ func ExampleResult_Apply() {
 	// SELECT * FROM users FINAL WHERE id = 2 SETTINGS use_query_cache = 0 true
 	// false
 }
+
+func ExampleDetermines() {
+	fmt.Println(rewrite.Determines("tenant, id", "cityHash64(tenant)"))
+	fmt.Println(rewrite.Determines("tenant, id", "toYYYYMM(updated_at)"))
+	// Output:
+	// true
+	// false
+}
