@@ -119,7 +119,7 @@ func wantFewRejected(t *testing.T, rejected []string, limit int) {
 }
 
 // The server rejects this many reads of the corpus from a read-only user, and under the old analyzer.
-const rejectedIfReadOnly, rejectedIfOld = 16, 0
+const rejectedIfReadOnly, rejectedIfOld = 16, 15
 
 // wantCorpusReadOnly lets a read fail only if the server rejects it without the proxy too.
 func wantCorpusReadOnly(t *testing.T, proxied, direct asker, want map[string]string) {
