@@ -54,6 +54,9 @@ type Request struct {
 	// Rows says about how many rows a SELECT reads, as EXPLAIN ESTIMATE does.
 	// It sets where a cheaper form gives up. Without it, a million.
 	Rows func(query string) uint64
+	// FormOff reports whether a cheaper form is turned off for a table, which is
+	// named as in [Read.Stored]. Without it, none is.
+	FormOff func(table Name, form Form) bool
 }
 
 // Result is a statement made exact. It is safe for concurrent use.

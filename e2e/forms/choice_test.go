@@ -113,3 +113,18 @@ func TestWithoutThresholdsNoFormIsTaken(t *testing.T) {
 		t.Errorf("got %s", plan.SQL)
 	}
 }
+
+func TestAFormThatIsTurnedOffLeavesItsTableAtOnce(t *testing.T) {
+	const byTime, other = "SELECT id FROM orders WHERE at > '2026-06-01'", "SELECT id FROM accounts WHERE at > '2026-06-01'"
+	p := newPlanner(t, "checkout", "live", reads.Forcing(reads.CheaperForms()...))
+	// Each step turns off the form that the read has, and the empty one stands for all.
+	for _, step := range []struct{ has, off rewrite.Form }{{rewrite.KeyRange, rewrite.KeyRange}, {rewrite.CandidateKeys, ""}, {rewrite.Plain, ""}} {
+		if plan := p.plan(t, byTime); !takes(plan, step.has) {
+			t.Errorf("want %s, got %s", step.has, plan.SQL)
+		}
+		p.TurnOff(rewrite.Name{Database: "live", Table: "orders"}, step.off)
+	}
+	if plan := p.plan(t, other); !takes(plan, rewrite.KeyRange) {
+		t.Errorf("another table got %s", plan.SQL)
+	}
+}

@@ -15,6 +15,7 @@ import (
 // basis is what a plan rests on. The catalog keeps an answer's pointer while
 // it is unchanged, so checking seldom takes I/O.
 type basis struct {
+	off *formsOff
 	definitions
 	server    *catalog.Server
 	temporary []string
@@ -50,7 +51,7 @@ type listing struct {
 }
 
 func (b *basis) holds(e *environment) bool {
-	if b.server != e.server || !slices.Equal(b.temporary, e.temporary) ||
+	if b.server != e.server || b.off != e.off.Load() || !slices.Equal(b.temporary, e.temporary) ||
 		!b.expires.IsZero() && e.catalog.Now().After(b.expires) || slices.ContainsFunc(b.estimates, (*estimate).due) ||
 		!b.rightsAsked.IsZero() && !b.rightsAsked.After(e.view.RightsSince(e.ctx, catalog.MaxAge)) {
 		return false

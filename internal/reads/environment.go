@@ -52,6 +52,7 @@ func (p *Planner) open(ctx context.Context, stmt *statement.Statement, who polic
 
 func (e *environment) request() rewrite.Request {
 	e.basis.settings = map[string]rewrite.Setting{}
+	e.basis.off = e.off.Load()
 	e.basis.params = map[string]param{}
 	e.basis.visible, e.basis.hidden = map[catalog.Name]*catalog.Table{}, map[catalog.Name]*catalog.Table{}
 	request := rewrite.Request{
@@ -61,7 +62,7 @@ func (e *environment) request() rewrite.Request {
 			e.basis.settings[name] = e.setting(name)
 			return e.basis.settings[name]
 		},
-		Shards: e.shards, Describe: e.describe, Cheaper: e.cheaper, Rows: e.rows,
+		Shards: e.shards, Describe: e.describe, Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
 	}
 	if e.offline {
 		request.Describe, request.Cheaper = nil, nil

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"chproxy-dedup/internal/proxy/memory"
@@ -30,6 +31,7 @@ type Planner struct {
 	plainest   bool
 	plans      *planCache
 	estimates  *memo.Memo[offerKey, *estimate]
+	off        atomic.Pointer[formsOff]
 }
 
 // shape is a statement less its literals, with who sends it and where.

@@ -194,3 +194,7 @@ func (s *site) access() (access, bool) {
 }
 
 func number[N int | uint64](n N) fragment { return raw(strconv.FormatUint(uint64(n), 10)) }
+
+func (s *site) pays(offer Offer) bool {
+	return (s.FormOff == nil || !s.FormOff(s.l.table.Name, offer.Form)) && s.Cheaper(offer)
+}

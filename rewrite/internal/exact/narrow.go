@@ -67,7 +67,7 @@ func (s *site) take(offer Offer, candidates ...fragment) bool {
 	if offer.Rows == 0 {
 		offer.Rows = s.size()
 	}
-	if !s.Cheaper(offer) || !s.wrap(s.r) {
+	if !s.pays(offer) || !s.wrap(s.r) {
 		return false
 	}
 	s.l.form, s.l.candidates = offer.Form, all

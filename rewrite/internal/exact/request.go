@@ -22,6 +22,7 @@ type Request struct {
 	Describe  func(query string) (Description, error)
 	Cheaper   func(Offer) bool
 	Rows      func(query string) uint64
+	FormOff   func(table Name, form Form) bool
 }
 
 // These are short names, since nearly every step meets tables.

@@ -51,7 +51,7 @@ func (s *site) readStoredRows() bool {
 	default:
 		ok = false
 	}
-	if !ok || !s.seesWholeKeys() || !s.Cheaper(Offer{Form: StoredRows}) {
+	if !ok || !s.seesWholeKeys() || !s.pays(Offer{Form: StoredRows}) {
 		return false
 	}
 	s.l.method = method{form: StoredRows, reason: "duplicates cannot change the answer"}
@@ -169,7 +169,7 @@ func (s *site) readUnlessCancelled() bool {
 	safe := compose("assumeNotNull((%s))", s.storedRows(join(bounded, " AND "), s.own, conditions))
 	offer := s.offerOf(StoredRows, conditions, append(slices.Clip(conditions), expression{sql: compose("NOT %s", safe)}))
 	offer.Rows = s.size()
-	if !s.Cheaper(offer) {
+	if !s.pays(offer) {
 		return false
 	}
 	q, stored := s.subquery(s.r), s.l.method
