@@ -1,6 +1,7 @@
 package splice
 
 import (
+	"maps"
 	"slices"
 
 	"chproxy-dedup/internal/sql/sqltext"
@@ -37,6 +38,9 @@ func (e *Editor) Tie(span syntax.Span) {
 		}
 	}
 }
+
+// TieAll ties the literals that [syntax.Statement.WatchLiterals] has seen read.
+func (e *Editor) TieAll(read map[int]bool) { maps.Copy(e.tied, read) }
 
 // InsertBefore adds text in front of a span, and in front of what was inserted there earlier.
 func (e *Editor) InsertBefore(span syntax.Span, with Fragment) *Edit {

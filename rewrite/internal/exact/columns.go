@@ -21,13 +21,13 @@ var otherVirtualColumns = append([]string{"_sample_factor", "_shard_num"}, nameC
 func isPartColumn(name string) bool { return slices.Contains(partColumns, name) }
 
 // inStar reports whether * gives a column.
-func (d *document) inStar(r *reference, column Column) bool {
+func (d *document) inStar(source *syntax.Source, column Column) bool {
 	switch column.Kind {
 	case "EPHEMERAL":
 		return false
 	case "MATERIALIZED", "ALIAS":
 		setting := "asterisk_include_" + strings.ToLower(column.Kind) + "_columns"
-		return !r.source.In && means(d.effective(r.source.Select, setting), "1")
+		return !source.In && means(d.effective(source.Select, setting), "1")
 	}
 	return true
 }
@@ -53,7 +53,7 @@ func (s *scope) extras(r *reference) []string {
 	}
 	var extras []string
 	for _, column := range r.table.Columns {
-		if column.Kind != "EPHEMERAL" && !s.inStar(r, column) && (mentioned(column.Name) ||
+		if column.Kind != "EPHEMERAL" && !s.inStar(r.source, column) && (mentioned(column.Name) ||
 			s.mentions[anyColumn] && !s.usesOldAnalyzer(s.Select)) {
 			extras = append(extras, column.Name)
 		}
@@ -129,7 +129,7 @@ func (s *scope) joinsOn(r *reference, name string) bool {
 func (d *document) mayReturn(r *reference, name string) bool {
 	if r.table != nil && len(r.table.Columns) > 0 {
 		column, has := r.table.Column(name)
-		return has && d.inStar(r, column)
+		return has && d.inStar(r.source, column)
 	}
 	span := r.source.Span
 	mentions := d.mentionsOf(span)

@@ -39,7 +39,7 @@ func (c *choice) readsColumn(name string) bool {
 			return false
 		}
 		return c.namesColumn(c.r.source, c.r.source.Select.Span, column.Name) ||
-			c.inStar(c.r, column) && c.passesOn(c.r.source, column.Name, map[step]bool{})
+			c.inStar(c.r.source, column) && c.passesOn(c.r.source, column.Name, map[step]bool{})
 	})
 }
 

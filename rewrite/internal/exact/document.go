@@ -47,7 +47,10 @@ func (w *rewriter) newDocument(parsed *syntax.Statement, editor *splice.Editor) 
 	for _, setting := range parsed.Settings() {
 		st.clauses[setting.Name] = append(st.clauses[setting.Name], setting)
 	}
-	return &document{settings: st, shadowed: map[Name]bool{}, added: map[*syntax.Select]*addedWith{}}
+	d := &document{settings: st, shadowed: map[Name]bool{}, added: map[*syntax.Select]*addedWith{}}
+	d.bound = d.newBinder(parsed)
+	w.documents[d.bound] = d
+	return d
 }
 
 // nested opens SQL that the given SELECT leads to. Past the limits it is empty.
@@ -57,7 +60,11 @@ func (d *document) nested(sql string, parse func(*sqltext.Text) *syntax.Statemen
 		d.fail(tooIndirect())
 		text = sqltext.Scan("")
 	}
-	child := d.newDocument(parse(text), splice.Fixed(text))
+	return d.child(parse(text), splice.Fixed(text), within)
+}
+
+func (d *document) child(parsed *syntax.Statement, editor *splice.Editor, within *syntax.Select) *document {
+	child := d.newDocument(parsed, editor)
 	child.parent, child.outer, child.within, child.reach = d, d.settings, within, d.reach
 	child.depth++
 	return child

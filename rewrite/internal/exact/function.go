@@ -11,8 +11,8 @@ import (
 // identifyFunction follows a table function to the tables that it reads.
 func (rs *resolver) identifyFunction(r *reference) {
 	name := rs.name(r.source.NameToken)
-	source, known := engine.Function(name)
-	if !known || r.source.DatabaseToken != syntax.None {
+	source, _ := engine.Function(name)
+	if rs.callsView(r.source) {
 		rs.identifyView(r)
 		return
 	}
@@ -32,6 +32,12 @@ func (rs *resolver) identifyFunction(r *reference) {
 	default:
 		rs.result.Volatile = true
 	}
+}
+
+// callsView reports whether a call in FROM is of no table function that the proxy knows.
+func (d *document) callsView(source *syntax.Source) bool {
+	_, known := engine.Function(d.bound.NameOf(source.Name))
+	return !known || !source.Database.Absent()
 }
 
 // identifyView takes a call for that of a parameterised view. If there is none, a name without a

@@ -3,6 +3,7 @@ package exact
 import (
 	"maps"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -11,6 +12,8 @@ import (
 type names struct {
 	*rewriter
 	*text
+	// bound is the text's tree and binder. A literal that is read through it ties the Result to its value.
+	bound *bind.Binder
 	// arguments are those of a parameterised view.
 	arguments map[string]argument
 	// caller is where a function was called, whose WITH reaches into its body.
@@ -25,10 +28,15 @@ func (n *names) name(i int) string {
 	if !n.IsParam(i) {
 		return n.value(i)
 	}
-	if given, ok := n.arguments[n.word(i+1)]; ok {
+	return n.parameter(n.word(i + 1))
+}
+
+// parameter returns the value of a view's argument, or else of the request's parameter.
+func (n *names) parameter(name string) string {
+	if given, ok := n.arguments[name]; ok {
 		return given.constant()
 	}
-	return n.param(n.word(i + 1))
+	return n.param(name)
 }
 
 func (n *names) param(name string) string {

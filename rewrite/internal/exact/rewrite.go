@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
@@ -28,7 +29,9 @@ type rewriter struct {
 	err       error
 	result    *Result
 	expanded  int // bytes of definitions read
+	followed  int // bytes of views' queries bound
 	steps     int
+	documents map[*bind.Binder]*document
 	// forced are the settings that must have their safe value everywhere.
 	forced map[string]string
 	// rows is the alias under which added subqueries read.
@@ -49,7 +52,7 @@ func Rewrite(request Request) (*Result, error) {
 	// A column or a filter would capture the alias of the added subqueries, and only the rewrite meets them.
 	for rows := unusedName(text, "_t"); ; rows += "_" {
 		w := &rewriter{Request: request.withDefaults(), forced: map[string]string{}, taken: map[string]bool{}, rows: rows}
-		w.statement, w.result = text, &Result{}
+		w.statement, w.result, w.documents = text, &Result{}, map[*bind.Binder]*document{}
 		editor := splice.Statement(text)
 		w.rewriteStatement(editor)
 		if w.err != nil {
@@ -66,7 +69,10 @@ func (w *rewriter) rewriteStatement(editor *splice.Editor) {
 	if !w.statement.Reads {
 		return
 	}
-	d := w.newDocument(syntax.Parse(w.statement), editor)
+	parsed := syntax.Parse(w.statement)
+	read := parsed.WatchLiterals()
+	defer editor.TieAll(read)
+	d := w.newDocument(parsed, editor)
 	if d.checkLanguage() && d.chooseDatabase() {
 		d.rewrite()
 		d.rewriteRequestFilters()

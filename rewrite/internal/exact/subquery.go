@@ -149,7 +149,7 @@ func (q *subquery) returnedColumns() (names []string, listed bool) {
 	var aliases, late []string
 	for _, column := range q.r.table.Columns {
 		switch {
-		case !q.inStar(q.r, column) && !slices.Contains(q.r.extras, column.Name):
+		case !q.inStar(q.r.source, column) && !slices.Contains(q.r.extras, column.Name):
 		case column.Kind == "ALIAS":
 			aliases = append(aliases, column.Name)
 		case column.Kind == "MATERIALIZED" && q.usesOldAnalyzer(q.r.source.Select):
