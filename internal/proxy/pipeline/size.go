@@ -6,6 +6,7 @@ import (
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // What a statement takes in memory, beyond the text as it arrived.
@@ -43,7 +44,7 @@ func (j *Job) scan() error {
 	// The text is copied once more on its way upstream.
 	scanning := int64(size.Tokens)*scannedTokenBytes + int64(len(sql))
 	// All is taken at once, since a statement that waited with its tokens would leave no room for another's plan.
-	j.planningBytes = int64(size.Tokens)*plannedTokenBytes + int64(size.Bytes)*plannedCopies
+	j.planningBytes = int64(size.Tokens)*plannedTokenBytes + syntax.TreeBytes(size.Tokens) + int64(size.Bytes)*plannedCopies
 	err := j.Memory.Take(scanning + j.planningBytes)
 	if shortage, ok := errors.AsType[*memory.Shortage](err); ok && shortage.Lasting {
 		j.planningBytes, j.cannotPlan = 0, err

@@ -32,6 +32,8 @@ type Properties struct {
 	Combinators []string
 	// Scalar is set if it is known to give one value for one row, without looking at other rows.
 	Scalar bool
+	// Generator is set if it makes up a value without looking at other rows, as rand does and neighbor does not.
+	Generator bool
 	// HigherOrder is set if its first argument may be a function.
 	HigherOrder bool
 	// Clock is set if it gives one time for the whole statement, in every subquery.
@@ -50,7 +52,7 @@ func Of(name string) Properties {
 	if drifting.MatchString(name) {
 		return Properties{Name: name, Volatility: Drifting, Scalar: true, Clock: clocks[strings.ToLower(name)]}
 	}
-	return Properties{Name: name, Volatility: Random}
+	return Properties{Name: name, Volatility: Random, Generator: generator.MatchString(name)}
 }
 
 func aggregate(name string) (Properties, bool) {
@@ -118,6 +120,7 @@ var (
 	multiplies = namesOf("arrayJoin unnest untuple grouping")
 	clocks     = namesOf("now now64 today yesterday current_date current_timestamp")
 	combinator = regexp.MustCompile(`(If|Array|Map|Tuple|(Simple)?State|Merge|ForEach|Distinct|OrDefault|OrNull|Resample|ArgMin|ArgMax)$`)
+	generator  = regexp.MustCompile(`(?i)^(rand|generate(UUID|ULID|SnowflakeID|SerialID))`)
 	drifting   = regexp.MustCompile(`(?i)^(now(64|InBlock.*)?|today|yesterday|curdate|` +
 		`current_?(date|timestamp|database|user|schemas|roles|profiles)|` +
 		`local(time|timestamp)|utc_?timestamp|initial_?query_?start_?time|(zookeeperSession)?uptime|dict(Get.*|Has|IsIn)|joinGet(OrNull)?|` +

@@ -94,11 +94,13 @@ func (t *Text) classify() {
 	case Insert:
 		t.Reads = t.Insert.Select || t.hasSubquery()
 	case Mutation:
-		t.Reads = t.hasSubquery() || t.hasTableAfterIn() || t.hasCall()
+		t.Reads = t.hasSubquery() || t.hasTableAfterIn() || t.hasCall() || t.hasWord("DELETE")
+	case DDL:
+		t.Reads = t.Is(0, "EXCHANGE") || t.Is(0, "RENAME") && t.hasWord(",") || t.Is(0, "ALTER") && t.hasWord("REPLACE")
 	case Show, Kill:
 		t.Reads = !t.IsAny(0, "DESC", "DESCRIBE") && t.hasSubquery()
 	}
-	t.KeepsState = t.Kind == Other || t.Kind == Set || t.Kind.ChangesSchema() && t.namesTemporaryTable()
+	t.KeepsState = t.Kind == Other || t.Kind == Set || t.Kind.ChangesSchema() && t.hasWord("TEMPORARY")
 }
 
 func (t *Text) kind() Kind {
@@ -238,9 +240,9 @@ func (t *Text) hasTableAfterIn() bool {
 	return false
 }
 
-func (t *Text) namesTemporaryTable() bool {
+func (t *Text) hasWord(word string) bool {
 	for i := range t.Tokens {
-		if t.Is(i, "TEMPORARY") {
+		if t.Is(i, word) {
 			return true
 		}
 	}

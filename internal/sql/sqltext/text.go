@@ -40,8 +40,8 @@ type Text struct {
 	Comments []Token
 	Depth    int // the deepest nesting of brackets
 	Kind     Kind
-	// Reads says that running the statement may read tables now. A stored
-	// query does not count, unless it is a temporary view's, which no catalog shows later.
+	// Reads says that running the statement may read tables now, or remove or swap their stored rows.
+	// A stored query does not count, unless it is a temporary view's, which no catalog shows later.
 	Reads bool
 	// KeepsState is false only for a statement known to leave nothing behind
 	// on its connection or session. It can still remove state: a plain DROP

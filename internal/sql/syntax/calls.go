@@ -132,7 +132,8 @@ func (b *builder) modifiers(m *Modifiers) bool {
 		case b.accept("IGNORE", "NULLS"):
 		case b.sees("OVER", "("):
 			b.i++
-			m.Over, m.Window = true, b.window(b.brackets())
+			m.Over = true
+			m.Window, m.Partition = b.window(b.brackets())
 		case b.accept("OVER"):
 			m.Over = true
 			b.i++
@@ -143,8 +144,8 @@ func (b *builder) modifiers(m *Modifiers) bool {
 	}
 }
 
-// window returns the expressions of a window's definition.
-func (b *builder) window(span Span) []*Expr {
+// window returns the expressions of a window's definition, and those of them that follow PARTITION BY.
+func (b *builder) window(span Span) (exprs, partitionBy []*Expr) {
 	frame := span.End
 	for i := span.First; i < span.End && frame == span.End; i = b.After(i) {
 		if b.IsAny(i, "ROWS", "RANGE", "GROUPS") && (b.IsAny(i+1, "BETWEEN", "UNBOUNDED", "CURRENT") || b.isLiteral(i+1)) {
@@ -153,14 +154,16 @@ func (b *builder) window(span Span) []*Expr {
 	}
 	order := b.findPair(Span{span.First, frame}, "ORDER", "BY")
 	partition := b.findPair(Span{span.First, order}, "PARTITION", "BY")
-	exprs := b.list(Span{partition + 2, order}, false)
+	partitionBy = slices.Clip(b.list(Span{partition + 2, order}, false))
+	exprs = partitionBy
 	for _, item := range b.Split(Span{order + 2, frame}, ",") {
 		exprs = append(exprs, b.order(item).Value)
 	}
 	if partition > span.First+1 { // more than the name of another window
 		exprs = append(exprs, b.newOpaque(Span{span.First, partition}))
 	}
-	return append(exprs, b.unlessOnly(Span{frame, span.End}, "ROWS RANGE GROUPS BETWEEN AND UNBOUNDED PRECEDING FOLLOWING CURRENT ROW")...)
+	const frameWords = "ROWS RANGE GROUPS BETWEEN AND UNBOUNDED PRECEDING FOLLOWING CURRENT ROW"
+	return append(exprs, b.unlessOnly(Span{frame, span.End}, frameWords)...), partitionBy
 }
 
 // findPair is find for two keywords in a row.

@@ -41,8 +41,9 @@ const offsetWords = "OFFSET FETCH FIRST NEXT ROW ROWS ONLY WITH TIES"
 // beforeOffset cuts off the OFFSET or FETCH that the first pass leaves in the clause before it.
 func (b *builder) beforeOffset(span Span) Span {
 	for i := span.First + 1; i < span.End && b.current.Other; i = b.After(i) {
-		counted := b.At(i+1).Kind == sqltext.Number || b.IsParam(i+1)
+		counted := b.At(i+1).Kind == sqltext.Number || b.IsParam(i+1) || b.Is(i+1, "-") && b.At(i+2).Kind == sqltext.Number
 		if b.Is(i, "OFFSET") && counted || b.Is(i, "FETCH") && b.IsAny(i+1, "FIRST", "NEXT") {
+			b.current.Offset = true
 			b.addRest(b.unlessOnly(Span{i, span.End}, offsetWords)...)
 			return Span{span.First, i}
 		}
@@ -191,7 +192,8 @@ func (b *builder) rareClause(span Span) {
 	case b.Is(keyword, "WINDOW"):
 		for _, item := range b.Split(b.beforeOffset(body), ",") {
 			if open := item.First + 2; b.Is(open, "(") && b.After(open) == item.End {
-				b.addRest(b.window(b.Inside(open))...)
+				exprs, _ := b.window(b.Inside(open))
+				b.addRest(exprs...)
 			} else {
 				b.addRest(b.newOpaque(item))
 			}

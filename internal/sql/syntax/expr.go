@@ -85,6 +85,8 @@ type Modifiers struct {
 	// Over makes it a window function, and Window has the expressions in the brackets after OVER.
 	Over   bool
 	Window []*Expr
+	// Partition are those of Window that follow PARTITION BY.
+	Partition []*Expr
 }
 
 // Matcher chooses columns.

@@ -263,9 +263,9 @@ func (p *parser) clause(i, end int) int {
 		s.Reshapes, s.HavingSpan = true, body(i+1)
 		return s.HavingSpan.End
 	}
-	s.Reshapes, s.Other = true, true
+	s.Reshapes, s.Other, s.Offset = true, true, s.Offset || p.IsAny(i, "OFFSET", "FETCH")
 	if p.Is(i, "WITH") { // TOTALS, ROLLUP or CUBE
-		return s.addRareClause(i, body(i+2).End)
+		return s.addRareClause(i, min(i+2, end))
 	}
 	return s.addRareClause(i, body(i+1).End)
 }

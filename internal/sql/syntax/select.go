@@ -73,6 +73,8 @@ type Select struct {
 	// a second LIMIT, OFFSET or FETCH outside LIMIT, TOTALS, ROLLUP, CUBE and GROUPING SETS.
 	Other     bool
 	ArrayJoin bool
+	// Offset is set by OFFSET or FETCH outside LIMIT.
+	Offset bool
 	// Subtotals is set by ROLLUP, CUBE and GROUPING SETS, and Totals by WITH TOTALS.
 	Subtotals, Totals bool
 

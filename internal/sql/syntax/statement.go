@@ -32,6 +32,7 @@ type Statement struct {
 	Queries []*Query
 	// Exprs are the items of a list of expressions.
 	Exprs []*Expr
+	Write Write
 	// Selects come in the order in which they end, so inner ones first.
 	Selects []*Select
 	// Sources are the items of every FROM, and the names that follow IN.
@@ -68,7 +69,9 @@ type Use struct {
 func Parse(text *sqltext.Text) *Statement {
 	p := newParser(text)
 	p.statement(p.Whole())
-	p.newBuilder().selects()
+	b := p.newBuilder()
+	p.Write = b.write()
+	b.selects()
 	return p.Statement
 }
 
