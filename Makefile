@@ -10,7 +10,6 @@ RACE ?=
 GOTEST = $(if $(RACE),CGO_ENABLED=1) go test -count=1 -timeout 30m -vet=off -p 4 -parallel 4 $(RACE)
 LINTER_VERSION = 2.12.2
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
-TAGS = clients,public,superset,ops,cluster,versions,soak
 CLUSTER_TEST = CLICKHOUSE_BINARY="$(abspath $(CLICKHOUSE_BINARY))" $(GOTEST) -tags cluster
 CLUSTER_RUNS = cluster-replicas cluster-queued cluster-unqueued
 # The insert tests that test-cluster runs with the queue on, and those that it runs with the queue off.
@@ -63,9 +62,9 @@ test-versions: clickhouse
 test-tools: clickhouse
 	$(GOTEST) -tags ops -run '^TestTools' ./deploy ./e2e/ops
 
+# golangci-lint includes the checks of go vet, and .golangci.yml lists the build tags.
 lint:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
-	go vet -tags $(TAGS) ./...
 	$(LINTER) run ./...
 
 # Needs Linux and haproxy. BENCH=PointRead runs one benchmark, and CHART=file.svg draws the ratios.
