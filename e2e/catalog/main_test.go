@@ -90,7 +90,7 @@ func want(t *testing.T, to chtest.Endpoint, user, table string, params url.Value
 func ownQueries(t *testing.T) func(condition string) int {
 	since := server.Must(t, "SELECT now64(6)")
 	return func(condition string) int {
-		n, err := strconv.Atoi(server.Must(t, "SYSTEM FLUSH LOGS", "SELECT count() FROM system.query_log WHERE type != 'QueryStart'"+
+		n, err := strconv.Atoi(server.Must(t, "SYSTEM FLUSH LOGS query_log", "SELECT count() FROM system.query_log WHERE type != 'QueryStart'"+
 			" AND client_name LIKE '%chproxy-dedup catalog' AND query_start_time_microseconds > '"+since+"' AND "+condition))
 		if err != nil {
 			t.Fatal(err)

@@ -16,6 +16,9 @@ import (
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
+// almostMaxAge is an age at which the catalog still uses an answer, and the account renews it in the background.
+const almostMaxAge = catalog.MaxAge - 400*time.Millisecond
+
 func TestAMergeTableOf200TakesAHandfulOfQueries(t *testing.T) {
 	db := schema(t, server.Database(t))
 	var creates []string
@@ -24,11 +27,10 @@ func TestAMergeTableOf200TakesAHandfulOfQueries(t *testing.T) {
 	}
 	server.Must(t, append(creates, "CREATE TABLE "+db+".all AS "+db+".t ENGINE = Merge('"+db+"', '^t[0-9]*$')")...)
 	withAndWithout(t, allExact, func(t *testing.T, proxy *proxytest.Proxy) {
-		count, began := ownQueries(t), time.Now()
+		proxy.Clock.Stop()
+		count := ownQueries(t)
 		want(t, proxy.Endpoint, "dashboard", db+".all", nil)
-		// On a slow machine, answers expire during the read.
-		renewals := 3 * int(time.Since(began)/(catalog.MaxAge-time.Second))
-		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 9+renewals {
+		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 9 {
 			t.Errorf("%d queries", n)
 		}
 	})
@@ -44,7 +46,11 @@ func TestUsersShareTheAccountsDefinitionsAndAreAskedAboutOnce(t *testing.T) {
 			want(t, proxy.Endpoint, user, db+".log", nil)
 		}
 	}
-	chtest.Eventually(t, "the account has renewed twice", func() bool { readAll(); return count("has(tables, 'system.grants')") >= 3 })
+	chtest.Eventually(t, "the account has renewed twice", func() bool {
+		proxy.Clock.Advance(almostMaxAge)
+		readAll()
+		return count("has(tables, 'system.grants')") >= 3
+	})
 	// One for its profile, and one for its grants.
 	if n := count("user != 'catalog'"); n != 2*len(users) {
 		t.Errorf("%d queries as the users", n)
@@ -80,6 +86,7 @@ func TestASequentialClientStaysWithinALimitOfOneQuery(t *testing.T) {
 		conn := chtest.Open(t, proxy.DriverOptions(clickhouse.Native, "single"))
 		id := 1
 		chtest.Eventually(t, "the catalog has renewed twice", func() bool {
+			proxy.Clock.Advance(almostMaxAge)
 			for _, table := range []string{".t", ".log", ".t_view"} {
 				sql := "SELECT sum(v) FROM " + db + table + " WHERE k = 1 AND NOT sleep(0.01)"
 				if got, err := chtest.Rows(t.Context(), conn, sql); got != "2" {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
@@ -58,19 +59,24 @@ func TestTheShortestWindowAppliesAndEveryTableNeedsOne(t *testing.T) {
 	short, _ := duplicates(t, server.Endpoint)
 	strict, _ := duplicates(t, server.Endpoint)
 	loose, _ := duplicates(t, server.Endpoint)
-	proxy := proxytest.Start(t, fmt.Sprintf("tables: [{match: %s, freshness: 1h}, {match: %s, freshness: 1s}, {match: %s, freshness: exact}]",
+	proxy := proxytest.Start(t, fmt.Sprintf("tables: [{match: %s, freshness: 1h}, {match: %s, freshness: 10m}, {match: %s, freshness: exact}]",
 		long, short, strict), server.Endpoint)
 	with := func(other string) string { return count + " WHERE 1 IN (SELECT id FROM " + other + ")" }
 	for _, other := range []string{long, short, strict, loose} {
 		proxy.Must(t, with(other))
 	}
 	addCustomer(t, long)
-	for other, want := range map[string]string{long: exact, strict: grown, loose: grown} {
+	for other, want := range map[string]string{long: exact, short: exact, strict: grown, loose: grown} {
 		if got := proxy.Must(t, with(other)); got != want {
 			t.Errorf("%s: got %s, want %s", with(other), got, want)
 		}
 	}
-	chtest.Eventually(t, "the shorter window ends", func() bool { return proxy.Must(t, with(short)) == grown })
+	proxy.Clock.Advance(10 * time.Minute)
+	for other, want := range map[string]string{long: exact, short: grown} {
+		if got := proxy.Must(t, with(other)); got != want {
+			t.Errorf("after 10 minutes, %s: got %s, want %s", with(other), got, want)
+		}
+	}
 }
 
 func TestAnAnswerIsReusedOnlyForTheSameRequest(t *testing.T) {
