@@ -13,7 +13,6 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"chproxy-dedup/internal/testkit/chtest"
-	"chproxy-dedup/internal/testkit/proxytest"
 )
 
 //go:embed testdata/reads.jsonl
@@ -207,8 +206,7 @@ func TestAnEventualCallersCorpusReachesTheServerUnchanged(t *testing.T) {
 	t.Parallel()
 	// A rule for another database keeps this caller from being passed on unparsed.
 	rules := strings.Replace(shopRules("auto"), "tables:\n", "tables:\n  - {match: \"other.*\", freshness: exact}\n", 1)
-	proxy := proxytest.Start(t, rules, server.Endpoint)
-	proxy.Clock.Stop()
+	proxy := startSteady(t, rules)
 	reads := corpus(t)
 	for i, r := range reads {
 		for route, to := range map[string]chtest.Endpoint{"direct": server.Endpoint, "proxied": proxy.Endpoint} {

@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/internal/testkit/proxytest"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // lab is a database of one test's own. In its SQL and rules, @ stands for its name.
@@ -19,7 +20,7 @@ func newLab(t *testing.T, rules string) lab {
 	t.Helper()
 	t.Parallel()
 	l := lab{T: t, db: server.Database(t)}
-	l.proxy = proxytest.Start(t, l.expand("tables:\n"+rules), server.Endpoint)
+	l.proxy = startSteady(t, l.expand("tables:\n"+rules))
 	return l
 }
 
@@ -181,8 +182,6 @@ func TestAChangedTableIsPlannedAnew(t *testing.T) {
 	create(l.proxy.Endpoint, "MergeTree")
 	l.want(count, "(2)")
 	create(server.Endpoint, "ReplacingMergeTree")
-	chtest.Eventually(t, "DDL past the proxy shows", func() bool {
-		got, _ := l.read(count).post(t.Context(), l.proxy.Endpoint, "checkout")
-		return got == "(1)"
-	})
+	l.proxy.Clock.Advance(catalog.MaxAge)
+	l.want(count, "(1)")
 }

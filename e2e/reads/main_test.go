@@ -59,13 +59,19 @@ tables:
 
 func startShop(t *testing.T) *proxytest.Proxy {
 	t.Helper()
-	return proxytest.Start(t, shopRules("auto"), server.Endpoint)
+	return startSteadyShop(t, "auto")
 }
 
-// startSteadyShop is for tests that change no definition. The proxy's clock stands still, so it looks up each table once.
 func startSteadyShop(t *testing.T, strategy string) *proxytest.Proxy {
 	t.Helper()
-	proxy := proxytest.Start(t, shopRules(strategy), server.Endpoint)
+	return startSteady(t, shopRules(strategy))
+}
+
+// startSteady stops the proxy's clock, so that it looks up each table once.
+// DDL that bypasses the proxy shows only after Clock.Advance(catalog.MaxAge).
+func startSteady(t *testing.T, rules string) *proxytest.Proxy {
+	t.Helper()
+	proxy := proxytest.Start(t, rules, server.Endpoint)
 	proxy.Clock.Stop()
 	return proxy
 }

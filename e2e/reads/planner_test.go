@@ -19,7 +19,8 @@ import (
 // planner plans as the proxy does, and leaves the sending to the test. Its clock stands still.
 type planner struct {
 	*reads.Planner
-	who policy.Identity
+	who    policy.Identity
+	tables *catalog.Catalog
 }
 
 func newPlanner(t testing.TB, rules string, thresholds reads.Thresholds) planner {
@@ -33,7 +34,13 @@ func newPlanner(t testing.TB, rules string, thresholds reads.Thresholds) planner
 	tables := catalog.New(cluster, policy.Account{})
 	t.Cleanup(tables.Close)
 	tables.Lookups().Stop()
-	return planner{reads.NewPlanner(tables, thresholds), current.Identify(policy.Caller{User: "checkout"})}
+	return planner{reads.NewPlanner(tables, thresholds), current.Identify(policy.Caller{User: "checkout"}), tables}
+}
+
+// forcing returns a planner that takes form wherever it can, and shares what p has looked up.
+func (p planner) forcing(form rewrite.Form) planner {
+	p.Planner = reads.NewPlanner(p.tables, reads.Forcing(form))
+	return p
 }
 
 func (p planner) plan(t testing.TB, r read) *reads.Plan {
@@ -70,9 +77,9 @@ func TestTheCorpusIsExactWithEachCheaperFormForcedOn(t *testing.T) {
 	t.Parallel()
 	all := append(corpus(t), harderReads()...)
 	all = append(all, read{DB: "shop", SQL: "SELECT order_id, ver AS {a:Identifier} FROM orders WHERE qty = 1", Params: map[string]string{"a": "qty"}})
-	used := 0
+	used, plain := 0, newPlanner(t, shopRules("auto"), reads.Thresholds{})
 	for _, form := range reads.CheaperForms() {
-		p := newPlanner(t, shopRules("auto"), reads.Forcing(form))
+		p := plain.forcing(form)
 		for _, r := range all {
 			plan := p.plan(t, r)
 			if formOf(plan) != form {
