@@ -66,6 +66,7 @@ func TestAStalledClientIsDropped(t *testing.T) {
 }
 
 func TestASlowQueryIsNoStall(t *testing.T) {
+	t.Parallel()
 	proxy := proxytest.Start(t, rules+"limits: {handshake_timeout: 300ms}\n", server.Endpoint)
 	expect(t, send(t, proxy.Endpoint, post("/", "SELECT sleep(1.2)")), "0")
 }
@@ -96,6 +97,7 @@ func TestADrainFinishesRunningStatementsAndClosesIdleClients(t *testing.T) {
 }
 
 func TestADrainCutsAndStopsWhatOutlastsItsLimit(t *testing.T) {
+	t.Parallel()
 	proxy := proxytest.Start(t, rules+"limits: {drain_timeout: 100ms}\n", server.Endpoint)
 	busy := open(t, proxy.Endpoint, post("/", endless("outlasting")).String())
 	uploading := open(t, proxy.Endpoint, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100\r\n\r\nINSERT INTO shop.customers FORMAT TSV\n1")
@@ -110,6 +112,7 @@ func TestADrainCutsAndStopsWhatOutlastsItsLimit(t *testing.T) {
 }
 
 func TestASlowReaderHoldsTheServerBack(t *testing.T) {
+	t.Parallel()
 	proxy := proxytest.Start(t, rules, server.Endpoint)
 	conn := open(t, proxy.Endpoint, post("/", "/*unread*/ SELECT number FROM system.numbers FORMAT RowBinary").String())
 	awaitRunning(t, server, "unread", "1")

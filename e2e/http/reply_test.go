@@ -112,6 +112,7 @@ func TestRowsArriveWhileTheQueryRuns(t *testing.T) {
 }
 
 func TestAVanishedClientsReadIsStopped(t *testing.T) {
+	t.Parallel()
 	proxy := proxytest.Start(t, rules, server.Endpoint)
 	for name, target := range map[string]string{
 		"anonymous": "/",
@@ -120,7 +121,8 @@ func TestAVanishedClientsReadIsStopped(t *testing.T) {
 		"readonly":  "/?user=viewer&password=viewer",
 	} {
 		t.Run(name, func(t *testing.T) {
-			sql := "/*" + name + "*/ SELECT sum(sipHash64(number)) FROM system.numbers"
+			t.Parallel()
+			sql := "/*" + name + "*/ SELECT count() FROM system.numbers WHERE NOT sleep(0.05)"
 			conn := open(t, proxy.Endpoint, post(target, sql).String())
 			awaitRunning(t, server, name, "1")
 			conn.Close()

@@ -59,6 +59,7 @@ func TestLearningASessionsStateLeavesItUndisturbed(t *testing.T) {
 }
 
 func TestABusySessionGivesTheServersError(t *testing.T) {
+	t.Parallel()
 	proxy := proxytest.Start(t, rules, server.Endpoint)
 	conn := open(t, proxy.Endpoint, post("/?session_id=busy", endless("busy")).String())
 	awaitRunning(t, server, "busy", "1")

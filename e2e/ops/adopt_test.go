@@ -70,6 +70,7 @@ func (s shell) serve(t *testing.T, text string) *proxytest.Proxy {
 }
 
 func TestCommands(t *testing.T) {
+	t.Parallel()
 	binary := proxytest.Binary(t)
 	for name, test := range map[string]func(*testing.T, shell){
 		"init, doctor and its fixes lead to exact reads": adopt,
@@ -77,7 +78,10 @@ func TestCommands(t *testing.T) {
 		"init covers tables of any name":                 oddNames,
 		"logins and wrong addresses are explained":       failures,
 	} {
-		t.Run(name, func(t *testing.T) { test(t, shell{Server: chtest.New(t, chtest.Options{}), binary: binary}) })
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, shell{Server: chtest.New(t, chtest.Options{}), binary: binary})
+		})
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 )
 
 func TestReadinessFollowsTheUpstream(t *testing.T) {
+	t.Parallel()
 	upstream := chtest.New(t, chtest.Options{})
 	proxy := proxytest.Start(t, shopPolicy, upstream.Endpoint)
 	await := func(want int) {
@@ -45,6 +46,7 @@ func awaitReadiness(t *testing.T, proxy *proxytest.Instance, want int, says stri
 }
 
 func TestReadinessAndTheLogTellOfADeadPort(t *testing.T) {
+	t.Parallel()
 	dead, err := chtest.FreeEndpoint()
 	if err != nil {
 		t.Fatal(err)
@@ -58,6 +60,7 @@ func TestReadinessAndTheLogTellOfADeadPort(t *testing.T) {
 }
 
 func TestReadinessAndTheLogTellOfASpoolThatCannotBeWritten(t *testing.T) {
+	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "spool")
 	proxy := proxytest.Start(t, fmt.Sprintf("spool: {dir: %q}", dir), server.Endpoint)
 	awaitReadiness(t, proxy.Instance, http.StatusServiceUnavailable, "spool")
@@ -69,6 +72,7 @@ func TestReadinessAndTheLogTellOfASpoolThatCannotBeWritten(t *testing.T) {
 }
 
 func TestAProxyWithoutAFileListensWhereItsFlagsSayAndLogsWhatIsAmiss(t *testing.T) {
+	t.Parallel()
 	endpoint, err := chtest.FreeEndpoint()
 	admin, adminErr := chtest.FreeAddress()
 	if err != nil || adminErr != nil {
