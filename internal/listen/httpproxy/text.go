@@ -136,23 +136,11 @@ func (t *textReader) readTo(length int) error {
 
 // settledInsert returns an INSERT whose data begins at a place that no further text can move.
 func (t *textReader) settledInsert(text *sqltext.Text) *sqltext.InsertClause {
-	t.other = len(text.Tokens) > 1 && text.Tokens[0].Kind == sqltext.Word && !text.IsAny(0, "INSERT", "WITH")
-	if text.Insert == nil || text.Insert.DataStart < 0 {
-		return nil
-	}
-	start := text.Insert.DataStart
-	if t.ended {
+	t.other = text.NeverInsert()
+	if text.DataStartSettled() || t.ended && text.Insert != nil && text.Insert.DataStart >= 0 {
 		return text.Insert
 	}
-	if start == len(t.text) && t.text[start-1] != '\n' {
-		return nil // the last word, or the blanks after it, may go on
-	}
-	for _, token := range text.Tokens {
-		if int(token.Start) < start && token.Kind != sqltext.String && t.text[token.Start] == '$' {
-			return nil // may open a heredoc that closes later
-		}
-	}
-	return text.Insert
+	return nil
 }
 
 // valuesGuard fails VALUES data at a subquery, before the server gets it. It

@@ -21,8 +21,8 @@ import (
 func Read(clientName string, text *sqltext.Text) (policy.Caller, error) {
 	claims := reader{Caller: policy.Caller{Client: clientName}}
 	claims.readClientName(clientName)
-	for _, comment := range text.Comments {
-		claims.readComment(text.Source(comment))
+	for comment := range text.CommentTexts() {
+		claims.readComment(comment)
 	}
 	return claims.Caller, claims.err
 }

@@ -199,7 +199,7 @@ func (j *Job) record(result Result) Record {
 		DryRun:   j.Policy.DryRun && j.decided,
 	}
 	if j.text != nil {
-		record.SQL = mask(j.text, j.upstream != nil && !result.Failed)
+		record.SQL = clip(j.text.Redacted(j.upstream != nil && !result.Failed, maxRecordText))
 	}
 	if len(j.tables()) > 0 {
 		record.Line = j.decidingTable().Line

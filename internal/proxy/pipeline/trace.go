@@ -58,7 +58,7 @@ func (j *Job) rules() string {
 // server's log. A setting would not do, since a read-only user may send none.
 func (j *Job) signed() string {
 	comment := Signature + ": " + cmp.Or(j.rules(), "settings") + " */"
-	if j.text.Kind != sqltext.Select || j.text.At(len(j.text.Tokens)-1).Kind == sqltext.Invalid {
+	if j.text.Kind != sqltext.Select || j.text.EndsInvalid() {
 		// What follows the text may be data, or inside a quote that is not closed.
 		return comment + " " + j.SQL
 	}

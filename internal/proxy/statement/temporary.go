@@ -26,11 +26,8 @@ func (s *Statement) CheckTemporary(ctx context.Context, text *sqltext.Text) erro
 
 func mayName(text *sqltext.Text, settings map[string]string, table string) bool {
 	setsFilter := slices.ContainsFunc(tableSettings, func(name string) bool { return strings.Contains(text.SQL, name) })
-	for i, token := range text.Tokens {
-		inFilter := setsFilter && token.Kind == sqltext.String
-		if text.IsNameParam(i) || text.IsName(i) && text.Value(i) == table || inFilter && strings.Contains(text.Value(i), table) {
-			return true
-		}
+	if text.MayName(table) || setsFilter && text.HasStringWith(table) {
+		return true
 	}
 	return slices.ContainsFunc(tableSettings, func(name string) bool { return strings.Contains(settings[name], table) })
 }

@@ -13,23 +13,6 @@ func QuoteName(name string) string { return "`" + nameEscaper.Replace(name) + "`
 // QuoteString writes any text as one string literal.
 func QuoteString(value string) string { return "'" + stringEscaper.Replace(value) + "'" }
 
-// MaskLiterals returns the statement on one line, with ? for every string and
-// number, and without comments or an INSERT's data.
-func (t *Text) MaskLiterals() string {
-	var masked strings.Builder
-	for i, token := range t.Tokens {
-		if i > 0 && token.Start > t.Tokens[i-1].End {
-			masked.WriteByte(' ')
-		}
-		if token.Kind == String || token.Kind == Number || token.Kind == Invalid {
-			masked.WriteByte('?')
-		} else {
-			masked.WriteString(t.Source(token))
-		}
-	}
-	return masked.String()
-}
-
 // unquote decodes a String or QuotedName token.
 func unquote(raw string) string {
 	switch raw[0] {
