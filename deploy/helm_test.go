@@ -5,6 +5,7 @@ package deploy
 import (
 	"errors"
 	"io"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ const everyOption = `
 policy:
   catalog: {user: proxy, password_env: CATALOG_PASSWORD}
   limits: {max_query_bytes: 33554432}
-  tables: [{match: "mirror.*", freshness: exact, deleted_when: "__deleted = 'true'"}]
+  tables: [{match: "mirror.*", freshness: exact, deleted_when: "__deleted = 'true'"}, {match: "raw.*", token: off}]
 passwords: {CATALOG_PASSWORD: "a: \"b\" #c"}
 existingSecret: mine
 tlsSecrets: [listener]
@@ -80,6 +81,13 @@ func TestToolsChartRendersAValidPolicyThatFitsItsPod(t *testing.T) {
 		rendered, err := policy.Load(file)
 		if err != nil {
 			t.Fatal(err)
+		}
+		if off := rendered.Insert("raw", "events").Token == policy.TokenOff; off != (values == everyOption) {
+			t.Errorf("with %s: token: off is %v", values, off)
+		}
+		portForward := netip.MustParseAddr("127.0.0.1")
+		if !slices.ContainsFunc(rendered.Listen.AllowNetworks, func(network netip.Prefix) bool { return network.Contains(portForward) }) {
+			t.Errorf("%v refuses kubectl port-forward", rendered.Listen.AllowNetworks)
 		}
 		pod, limits := objects["Deployment"].Spec.Template.Spec, rendered.Limits
 		if limits.DrainDelay != wantDelay || time.Duration(pod.GraceSeconds)*time.Second <= limits.DrainDelay+limits.DrainTimeout {

@@ -13,8 +13,8 @@ replicaCount: 2
 policy:
   version: 1
   listen:
-    # Narrow this to the networks of your clients.
-    allow_networks: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]
+    # Narrow this to the networks of your clients. kubectl port-forward connects from loopback.
+    allow_networks: [127.0.0.1/32, "::1/128", 10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]
   upstreams:
     - {native: "clickhouse:9000", http: "http://clickhouse:8123"}
   # catalog: {user: proxy, password_env: CATALOG_PASSWORD}
