@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -158,6 +159,19 @@ func (p *Pool) remove(unwanted func(*Conn) bool) (removed []*Conn) {
 		p.sweeper = nil
 	}
 	return removed
+}
+
+// Leave is for a client that disconnects. It closes an idle connection with the client's login, so
+// that a server counts no more sessions for a user than the user's clients would have directly.
+func (p *Pool) Leave(u *Upstream, login Login) {
+	if c := p.take(u, login); c != nil {
+		c.Close()
+	}
+}
+
+// CloseIdle closes a user's idle connections to a server.
+func (p *Pool) CloseIdle(u *Upstream, user string) {
+	closeAll(p.remove(func(c *Conn) bool { return c.Upstream == u && cmp.Or(c.login.Hello.User, "default") == user }))
 }
 
 // Size returns how many connections wait in the pool, and how many are in use.

@@ -3,6 +3,7 @@ package http_test
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"testing"
 
 	"chproxy-dedup/internal/testkit/chtest"
@@ -91,5 +92,43 @@ func TestEveryInstanceSendsASessionToTheSameServer(t *testing.T) {
 	}
 	if len(homes) != 2 || homes[server.Endpoint]+homes[another.Endpoint] != sessions {
 		t.Errorf("the servers hold %v sessions, want %d in all and some on each", homes, sessions)
+	}
+}
+
+func TestAReadInASessionThatWasChangedElsewhereIsRight(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	plain := server.Database(t)
+	server.Must(t, "CREATE TABLE "+plain+".customers ENGINE = MergeTree ORDER BY id AS SELECT 1 AS id")
+	const read = "SELECT count() FROM customers"
+	for change, want := range map[string]string{
+		"USE crm":      "5",
+		"USE " + plain: "1",
+		"CREATE TEMPORARY TABLE customers AS SELECT 1 FROM numbers(3)": "3",
+		"SET additional_table_filters = {'shop.customers': 'id < 2'}":  "2",
+		"SET enable_analyzer = 0":                                      "10",
+		"SET use_query_cache = 1":                                      "10",
+		"SET max_threads = 1":                                          "10",
+	} {
+		target := "/?session_id=" + url.QueryEscape(change)
+		expect(t, send(t, proxy.Endpoint, post(target, "USE shop")), "")
+		for range 2 {
+			expect(t, send(t, proxy.Endpoint, post(target, read)), "10")
+		}
+		expect(t, send(t, server.Endpoint, post(target, change)), "")
+		for range 3 {
+			expect(t, send(t, proxy.Endpoint, post(target, read)), want)
+		}
+	}
+}
+
+func TestAFailingReadInASessionRunsOnce(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	expect(t, send(t, proxy.Endpoint, post("/?session_id=failing", count)), "10")
+	if got := send(t, proxy.Endpoint, post("/?session_id=failing&query_id=failing", "SELECT nothing FROM shop.customers")); got.code() != "47" {
+		t.Errorf("got %v", got)
+	}
+	logged(t, "1", "failing")
+	if runs := server.Must(t, "SELECT count() FROM system.query_log WHERE query_id = 'failing' AND type != 'QueryStart'"); runs != "1" {
+		t.Errorf("the read ran %s times", runs)
 	}
 }

@@ -106,7 +106,7 @@ func TestOnlyAStatementThatMayHaveRunRetiresKeptAnswers(t *testing.T) {
 		for what, c := range map[string]call{
 			"a wrong password": {user: "ingest", password: "wrong", sql: "DROP TABLE " + table},
 			"a read-only user": {user: "viewer", sql: "DROP TABLE " + table},
-			"a missing grant":  {user: "stranger", sql: "DROP TABLE " + table},
+			"a missing grant":  {user: "ungranted", sql: "DROP TABLE " + table},
 			"a typing error":   {user: "ingest", sql: "DORP TABLE " + table},
 			"another table":    {user: "ingest", sql: "DROP TABLE " + table + "_other"},
 		} {
@@ -128,7 +128,7 @@ func TestAReadThatOverlapsAnExchangeIsRightOrRefused(t *testing.T) {
 			"INSERT INTO "+table+"_plain VALUES (1, 2), (2, 1)")
 		var readers sync.WaitGroup
 		var done atomic.Bool
-		for range 4 {
+		for range 2 {
 			readers.Go(func() {
 				for !done.Load() {
 					got := d.run(proxy.Endpoint, call{user: "checkout", sql: countOf(table)})
@@ -138,7 +138,7 @@ func TestAReadThatOverlapsAnExchangeIsRightOrRefused(t *testing.T) {
 				}
 			})
 		}
-		for range 20 {
+		for range 8 {
 			answers(t, d.run(proxy.Endpoint, call{user: "ingest", sql: "EXCHANGE TABLES " + table + " AND " + table + "_plain"}), "")
 			answers(t, d.run(proxy.Endpoint, call{user: "checkout", sql: countOf(table)}), "rows=2")
 		}

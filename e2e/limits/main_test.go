@@ -12,9 +12,31 @@ import (
 
 var server *chtest.Server
 
+// limitedUsers gives each test of a limit a user of its own on each protocol, whose name is the profile's and the door's.
+func limitedUsers() (profiles, users string) {
+	for name, settings := range map[string]string{
+		"one_session":   "<max_sessions_for_user>1</max_sessions_for_user>",
+		"five_sessions": "<max_sessions_for_user>5</max_sessions_for_user>",
+		"no_idle":       "<max_sessions_for_user>1</max_sessions_for_user>",
+		"held_session":  "<max_sessions_for_user>1</max_sessions_for_user>",
+		"one_query":     "<max_concurrent_queries_for_user>1</max_concurrent_queries_for_user>",
+	} {
+		profiles += "<" + name + ">" + settings + "</" + name + ">"
+		for _, d := range doors {
+			users += chtest.User(name+"_"+d.name, name, "")
+		}
+	}
+	return profiles, users
+}
+
+// handlers answer one of the server's own pages with the rows of a table.
+const handlers = `<http_handlers><rule><url>/metrics</url><handler><type>predefined_query_handler</type>
+<query>SELECT concat('rows=', toString(count())) FROM pages.customers</query></handler></rule><defaults/></http_handlers>`
+
 func TestMain(m *testing.M) {
 	const grants = "<grants><query>GRANT SELECT ON system.one</query></grants>"
-	chtest.Main(m, &server, chtest.Options{Users: chtest.User("stranger", "default", grants)})
+	profiles, users := limitedUsers()
+	chtest.Main(m, &server, chtest.Options{Config: handlers, Profiles: profiles, Users: users + chtest.User("ungranted", "default", grants)})
 }
 
 // rules make every read exact, but those of `dashboard` may be an hour old, and `ingest` reads raw.

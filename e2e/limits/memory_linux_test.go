@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	longest = 16<<20 - 1024
-	// patient lets statements wait for their turn on a slow machine too.
-	patient = "limits: {handshake_timeout: 40s}"
+	longest = 2<<20 - 1024
+	// eighth is an eighth of the default sizes. Its timeout lets statements wait for their turn on a slow machine too.
+	eighth = "limits: {max_query_bytes: 2MiB, memory_bytes: 64MiB, handshake_timeout: 40s}\nspool: {memory_bytes: 1MiB}\n"
 )
 
 // memoryCap counts writable memory, resident or not. Past it the kernel gives no more, and a Go process ends.
@@ -81,11 +81,11 @@ var loads = []struct {
 	limitMB        int
 	apply          func(siege)
 }{
-	{"8 statements of 16 MiB", patient, 700, func(s siege) {
+	{"8 statements of 2 MiB", "", 180, func(s siege) {
 		ids := list("'123e4567-e89b-12d3-a456-426614174000',")
 		s.flood(8, s.sending(call{user: "checkout", sql: countOf(s.table) + " WHERE id IN (" + ids + "1)"}), proto.ErrSyntaxError)
 	}},
-	{"8 statements of 16 million tokens", "", 700, func(s siege) {
+	{"8 statements of 2 million tokens", "", 180, func(s siege) {
 		s.flood(8, s.sending(call{user: "checkout", sql: "SELECT " + list("1,") + "1 FROM " + s.table}),
 			proto.ErrSyntaxError, proto.ErrMemoryLimitExceeded)
 	}},
@@ -98,25 +98,25 @@ var loads = []struct {
 		}
 		s.flood(8, begin, proto.ErrAuthenticationFailed)
 	}},
-	{"300 requests that stall before a login", "", 150, func(s siege) {
-		s.atOnce(300, func(int) pending { return stall(s.door, s.proxy.Endpoint) })
+	{"100 requests that stall before a login", "", 100, func(s siege) {
+		s.atOnce(100, func(int) pending { return stall(s.door, s.proxy.Endpoint) })
 		s.ordinaryTraffic()
 	}},
-	{"32 MiB of VALUES with a subquery", "", 200, func(s siege) {
+	{"4 MiB of VALUES with a subquery", "", 80, func(s siege) {
 		sql := "INSERT INTO " + s.table + " VALUES ((SELECT 1), 1)" + list(",(1,1)") + list(",(1,1)")
 		s.flood(1, s.sending(call{user: "viewer", sql: sql}), proto.ErrQueryIsTooLarge)
 	}},
-	{"50 stalled readers of kept answers", "cache: {max_bytes: 64MiB}", 300, func(s siege) {
-		for i := range 50 {
-			sql := fmt.Sprintf("SELECT repeat('%06d', 100000) FROM %s ARRAY JOIN range(12)", i, s.table)
+	{"20 stalled readers of kept answers", "cache: {max_bytes: 16MiB}", 110, func(s siege) {
+		for i := range 20 {
+			sql := fmt.Sprintf("SELECT repeat('%06d', 100000) FROM %s ARRAY JOIN range(6)", i, s.table)
 			p := s.atOnce(1, s.sending(call{user: "dashboard", sql: sql}))[0]
 			_, err := io.CopyN(io.Discard, p, 100_000)
 			must(s.T, err)
 		}
 		s.ordinaryTraffic()
 	}},
-	{"300 stalled uploads", "", 250, func(s siege) {
-		const clients, size = 300, 1_200_000
+	{"60 stalled uploads", "", 90, func(s siege) {
+		const clients, size = 60, 1_200_000
 		server.Must(s.T, "CREATE TABLE "+s.table+"_log (s String) ENGINE = MergeTree ORDER BY s"+
 			" SETTINGS non_replicated_deduplication_window = 10")
 		s.atOnce(clients, func(int) pending { return s.upload(s.proxy.Endpoint, s.table+"_log", size) })
@@ -132,7 +132,7 @@ func TestTheProcessStaysSmallAndServesOthers(t *testing.T) {
 	for _, load := range loads {
 		t.Run(load.name, func(t *testing.T) {
 			onBoth(t, func(t *testing.T, d door) {
-				proxy.WritePolicy(t, rules+load.settings)
+				proxy.WritePolicy(t, rules+eighth+load.settings)
 				proxy.Restart(t)
 				must(t, unix.Prlimit(proxy.Pid, unix.RLIMIT_DATA, &memoryCap, nil))
 				load.apply(siege{t, d, proxy, customers(t)})

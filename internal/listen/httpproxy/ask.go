@@ -66,6 +66,7 @@ func (x *exchange) ask(ctx context.Context, route failover.Route, question quest
 		}
 		answer, err := reply.hold()
 		if err == nil {
+			x.Pipeline.Occupy(x.request.statement.Login.User)()
 			text = string(answer.Reply)
 		}
 		return err

@@ -98,8 +98,10 @@ func (x *exchange) Place() pipeline.Place {
 	return pipeline.Place{Upstream: x.home, Key: x.request.sessionKey()}
 }
 
-// route is the way of a request that is no statement.
-func (x *exchange) route() failover.Route { return x.Pipeline.Route(statement.HTTP, x.Place()) }
+// route has the servers for a request that is no statement.
+func (x *exchange) route() failover.Route {
+	return x.Pipeline.Route(statement.HTTP, x.request.statement.Login.User, x.Place())
+}
 
 // message returns the statement as the job has decided it, without its data.
 func (x *exchange) message(more ...statement.Setting) message {
@@ -123,7 +125,7 @@ func (x *exchange) Relay(ctx context.Context, attempt failover.Attempt, recordin
 		return pipeline.Result{}, err
 	}
 	x.sent = true
-	if attempt.Again && reply.isBusy() {
+	if attempt.Again && reply.isBusy() || m.data == nil && reply.failed() && x.job.CrowdedOut(reply.code(), string(reply.pending)) {
 		return pipeline.Result{}, reply.busy()
 	}
 	if err := x.job.Confirm(ctx); err != nil {

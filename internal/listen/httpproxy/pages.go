@@ -48,7 +48,7 @@ func (x *exchange) servePage() error {
 			r.method, r.path)
 	}
 	c := call{method: r.method, path: r.path, params: r.params.without("query"), hasQuery: r.hasQuery, header: r.header}
-	route := x.Pipeline.Route(statement.HTTP, pipeline.Place{})
+	route := x.Pipeline.Route(statement.HTTP, "", pipeline.Place{})
 	route.Repeatable = true
 	err := route.Try(x.ctx, func(ctx context.Context, attempt failover.Attempt) error {
 		reply, err := c.do(ctx, attempt.Upstream)

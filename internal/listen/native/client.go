@@ -61,11 +61,11 @@ func (c *client) serve() {
 	defer c.cut()
 	defer c.survivePanic()
 	err := c.handshake()
-	for err == nil {
-		err = c.serveRequest()
-	}
-	if c.pinned != nil {
-		c.pinned.Close()
+	if err == nil {
+		for err == nil {
+			err = c.serveRequest()
+		}
+		c.leave()
 	}
 	if last, ok := errors.AsType[*lastWords](err); ok {
 		c.linger(last.packet)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads/answers"
@@ -23,7 +25,12 @@ func (r *request) Relay(ctx context.Context, attempt failover.Attempt, recording
 		r.pinned, r.session, r.template = up, statement.NewSession(r.ask), r.query.Aside("")
 	}
 	x := exchange{out: r.out, finish: r.job.Finish, brief: r.job.ReadOnly && !r.stmt.Opaque}
-	x.mayBeBusy = x.brief && r.pinned == nil && (attempt.Again || r.reusesID)
+	mayHoldID := x.brief && r.pinned == nil && (attempt.Again || r.reusesID)
+	x.busy = func(e *protocol.Exception) bool {
+		code := proto.Error(e.Code)
+		return mayHoldID && code == proto.ErrQueryWithSameIDIsAlreadyRunning ||
+			!r.stmt.Opaque && r.job.CrowdedOut(code, e.Message)
+	}
 	if x.brief {
 		x.confirm = func() error { return r.job.Confirm(ctx) }
 	}

@@ -3,6 +3,7 @@ package native
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"time"
@@ -66,7 +67,11 @@ func (c *client) readHello() error {
 
 func (c *client) logIn() (up *pool.Conn, err error) {
 	err = c.route().Try(c.ctx, func(ctx context.Context, attempt failover.Attempt) (err error) {
-		if up, err = c.Pool.Dial(ctx, attempt.Upstream, c.login); err != nil {
+		switch up, err = c.Pool.Dial(ctx, attempt.Upstream, c.login); {
+		case atSessionLimit(err) && !attempt.Again:
+			// This login may have overtaken the end of the same client's last connection.
+			return fmt.Errorf("%w: %w", failover.ErrBusy, loginFailure(err))
+		case err != nil:
 			return loginFailure(err)
 		}
 		return nil

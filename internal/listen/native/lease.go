@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/upstream/failover"
@@ -34,8 +36,10 @@ func (c *client) Place() pipeline.Place {
 	return pipeline.Place{Upstream: c.pinned.Upstream}
 }
 
-// route is the way of a request that is no statement.
-func (c *client) route() failover.Route { return c.Pipeline.Route(statement.Native, c.Place()) }
+// route has the servers for a request that is no statement.
+func (c *client) route() failover.Route {
+	return c.Pipeline.Route(statement.Native, c.user(), c.Place())
+}
 
 // acquire returns the client's own connection if it has one to that server,
 // and else borrows one. Nothing has been sent if it fails.
@@ -53,11 +57,34 @@ func (c *client) acquire(attempt failover.Attempt) (*lease, error) {
 		get = c.Pool.Fresh
 	}
 	conn, err := get(c.ctx, attempt.Upstream, c.login)
+	if atSessionLimit(err) {
+		// Directly, this client would still have the session of its login.
+		c.Pool.CloseIdle(attempt.Upstream, c.user())
+		c.Pipeline.Occupy(c.user())()
+	}
 	if err != nil {
 		return nil, loginFailure(err)
 	}
 	conn.Reader.Charge(c.intake.memory)
 	return &lease{conn, context.AfterFunc(c.ctx, func() { conn.Close() })}, nil
+}
+
+// leave ends the sessions that the client's queries have left on the servers.
+func (c *client) leave() {
+	defer c.Pipeline.Occupy(c.user())()
+	if c.pinned != nil {
+		c.pinned.Close()
+	}
+	for _, upstream := range c.Pipeline.Upstreams() {
+		if c.pinned == nil || c.pinned.Upstream != upstream {
+			c.Pool.Leave(upstream, c.login)
+		}
+	}
+}
+
+func atSessionLimit(err error) bool {
+	exception, refused := errors.AsType[*protocol.Exception](err)
+	return refused && exception.Code == int32(proto.ErrUserSessionLimitExceeded)
 }
 
 // loginFailure makes a refused login final, since it would be refused everywhere.

@@ -45,8 +45,9 @@ type exchange struct {
 	backlog io.WriterTo
 	// start is where the client's stream stands once the backlog is sent.
 	start position
-	// mayBeBusy tells that the server may not yet have freed the id of this client's own earlier attempt or query.
-	mayBeBusy bool
+	// busy, if set, tells whether a reply that is only this exception is worth another attempt:
+	// the server has not yet freed the id of the client's earlier query, or a query of the proxy's own.
+	busy func(*protocol.Exception) bool
 	// brief marks a read, whose reply is held and whose client is not followed at first.
 	brief bool
 }
@@ -84,6 +85,7 @@ type relaying struct {
 	// midPacket tells that the reply broke off where no exception can follow.
 	midPacket   bool
 	unconfirmed bool
+	turnedAway  bool // by a server that is busy
 }
 
 // relay copies the reply to a request that was sent on up, and passes the
@@ -104,7 +106,7 @@ func (c *client) relay(up *lease, x exchange) (ending, error) {
 		c.cancel()
 	}
 	f := r.follower
-	if err != nil && !r.whole && !r.unconfirmed {
+	if err != nil && !r.whole && !r.unconfirmed && !r.turnedAway {
 		up.Close() // the follower may be blocked on it
 	}
 	f.stop()
@@ -134,7 +136,8 @@ func (r *relaying) copyReply() error {
 		if err != nil {
 			return r.lost(err, true)
 		}
-		if e := packet.Exception; r.mayBeBusy && !r.output.used && e != nil && e.Code == int32(proto.ErrQueryWithSameIDIsAlreadyRunning) {
+		if e := packet.Exception; e != nil && r.busy != nil && !r.output.used && r.blocks == 0 && r.busy(e) {
+			r.turnedAway = true
 			return fmt.Errorf("%w: %w", failover.ErrBusy, rejection{e})
 		}
 		r.add(packet)
@@ -245,6 +248,9 @@ func (r *relaying) verdict(err error) error {
 		return farewell(err)
 	case f.err != nil || r.midPacket: // no place for an exception, or no need
 		return &lastWords{cause: errors.Join(f.err, err)}
+	case r.turnedAway && f.sentData:
+		// The client sent rows without waiting for the header. Another attempt would lack them.
+		return farewell(err)
 	case f.cancelled && (r.unconfirmed || errors.Is(err, failover.ErrBusy)):
 		return context.Canceled
 	}
@@ -257,14 +263,14 @@ func (c *client) fateOf(r *relaying, err error) fate {
 	if r.unconfirmed && f.err == nil {
 		return r.discard()
 	}
-	if err != nil || f.err != nil || f.server.err != nil || r.up.SetDeadline(time.Time{}) != nil {
+	if err != nil && !r.turnedAway || f.err != nil || f.server.err != nil || r.up.SetDeadline(time.Time{}) != nil {
 		return broken
 	}
 	unread := r.Unmeasured || r.start != atPacket || f.copying.Load()
 	// Data is in order only between an INSERT's one header and its end.
 	expected := !f.sentData || f.ends == 1 && f.ended && r.blocks == 1
 	switch {
-	case r.Complete() && !unread && expected:
+	case r.Complete() && !r.turnedAway && !unread && expected:
 		return clean
 	case r.up != c.pinned:
 		return doubtful

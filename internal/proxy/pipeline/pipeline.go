@@ -52,6 +52,9 @@ func New(config Config) *Pipeline {
 // Replicas returns what chooses among replicas, and knows their state.
 func (p *Pipeline) Replicas() *replicas.Router { return p.replicas }
 
+// Upstreams returns all servers, in the order of the policy.
+func (p *Pipeline) Upstreams() []*pool.Upstream { return p.config.Cluster.Upstreams() }
+
 // Policy returns the current policy. Ask per request, so that a reload reaches open connections.
 func (p *Pipeline) Policy() *policy.Policy { return p.config.Policy() }
 

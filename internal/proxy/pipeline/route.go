@@ -19,16 +19,21 @@ type Place struct {
 	Key string
 }
 
-// Route returns the way of a request that is no statement, such as a login or a question of the proxy's own.
-func (p *Pipeline) Route(protocol statement.Protocol, place Place) failover.Route {
-	cluster := p.config.Cluster
+// Route returns the servers for a request that is no statement, such as a login or a query of the proxy's own.
+func (p *Pipeline) Route(protocol statement.Protocol, user string, place Place) failover.Route {
+	route := routeOver(protocol, p.upstreamsFor(place))
+	route.After = p.retryIfCrowdedOut(user)
+	return route
+}
+
+func (p *Pipeline) upstreamsFor(place Place) []*pool.Upstream {
 	switch {
 	case place.Upstream != nil:
-		return routeOver(protocol, []*pool.Upstream{place.Upstream})
+		return []*pool.Upstream{place.Upstream}
 	case place.Key != "":
-		return routeOver(protocol, cluster.ForKey(place.Key))
+		return p.config.Cluster.ForKey(place.Key)
 	}
-	return routeOver(protocol, cluster.ForRead())
+	return p.config.Cluster.ForRead()
 }
 
 // routeOver leaves out the servers that do not speak the protocol.
@@ -44,13 +49,13 @@ func routeOver(protocol statement.Protocol, upstreams []*pool.Upstream) failover
 	return route
 }
 
-// Route returns the way of the statement. Unless the client has state, a key
+// Route returns the servers for the statement. Unless the client has state, a key
 // such as a token picks the server, so that a retry meets its first attempt.
 func (j *Job) Route(key string) failover.Route {
 	place := j.client.Place()
 	bound := place != Place{}
 	place.Key = cmp.Or(place.Key, key)
-	route := j.pipeline.Route(j.stmt.Protocol, place)
+	route := routeOver(j.stmt.Protocol, j.pipeline.upstreamsFor(place))
 	if route.Refusal != nil {
 		return route
 	}
@@ -79,7 +84,7 @@ func (j *Job) tracked(route failover.Route) failover.Route {
 		return nil
 	}
 	route.After = func(upstream *pool.Upstream, err error) error {
-		if failover.NothingDone(err) {
+		if err = j.pipeline.retryIfCrowdedOut(j.stmt.Login.User)(upstream, err); failover.NothingDone(err) {
 			j.upstream = earlier
 		}
 		return after(upstream, err)

@@ -64,6 +64,7 @@ func (s *Server) serve(ctx context.Context) error {
 	defer s.sockets.close()
 	connections := pool.New(func() pool.Limits { return pool.Limits(s.policy().Pool) })
 	defer connections.Close()
+	s.catalog.OnSessionLimit(connections.CloseIdle)
 	entrance := gate.New(s.gateRules, s.metrics)
 	services := map[net.Listener]service{
 		entrance.Guard(s.sockets.native, statement.Native): native.New(native.Config{

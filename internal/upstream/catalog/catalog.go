@@ -42,6 +42,7 @@ const (
 type Catalog struct {
 	cluster     *pool.Cluster
 	connections *connections
+	occupancy   occupancy
 	account     atomic.Pointer[identity] // nil without a catalog account
 	views       *lru.Cache[loginKey, *View]
 	lookups     *memo.Group

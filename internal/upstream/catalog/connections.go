@@ -65,6 +65,7 @@ func (v *View) use(ctx context.Context, r request, run func(context.Context, *co
 		route.Upstreams = v.inOrder()
 	}
 	return route.Try(ctx, func(ctx context.Context, attempt failover.Attempt) error {
+		defer v.catalog.Occupy(v.login.User)()
 		to := destination{v.identity, r.database, attempt.Upstream}
 		var conn *connection
 		if !r.fresh && !attempt.Again {
@@ -100,9 +101,12 @@ func (conn *connection) use(ctx context.Context, r request, run func(context.Con
 	err := run(limited, conn)
 	// The server counts a query against max_concurrent_queries_for_user until
 	// a moment after its last packet, but no longer once it has answered a ping.
-	if conn.client.Ping(limited) == nil && !r.fresh {
+	switch answers := conn.client.Ping(limited) == nil; {
+	case answers && conn.who.limitsSessions():
+		conn.logOut()
+	case answers && !r.fresh:
 		conn.who.catalog.connections.put(conn)
-	} else {
+	default:
 		conn.client.Close()
 	}
 	switch {
@@ -153,6 +157,19 @@ func (p *connections) put(conn *connection) {
 	if p.closed || len(p.idle) > maxIdle {
 		p.discard(0)
 	}
+}
+
+// removeIdle hands the user's idle connections over to the caller.
+func (p *connections) removeIdle(user string) (removed []*connection) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, conn := range slices.Backward(p.idle) {
+		if conn.who.login.User == user {
+			conn.reaper.Stop()
+			removed, p.idle = append(removed, conn), slices.Delete(p.idle, i, i+1)
+		}
+	}
+	return removed
 }
 
 // discard closes an idle connection. The caller holds mu.

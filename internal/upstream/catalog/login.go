@@ -63,6 +63,9 @@ func (to destination) connect(ctx context.Context) (*connection, error) {
 	switch {
 	case !rejected:
 		return nil, failover.PassOver(err)
+	case exception.Code == proto.ErrUserSessionLimitExceeded:
+		to.freeSessions()
+		return nil, fmt.Errorf("%w: %w", failover.ErrBusy, err)
 	case to.who.isAccount && to.database == "":
 		refused := &accountError{user: to.who.login.User, code: exception.Code, at: now}
 		to.who.refused.Store(refused)

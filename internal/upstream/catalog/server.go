@@ -91,6 +91,9 @@ func (v *View) readServer(ctx context.Context) (*Server, error) {
 		return nil, fmt.Errorf("read the server's version %q: %w", server.Version, err)
 	}
 	v.profile.Store(server)
+	if v.limitsSessions() {
+		v.catalog.connections.closeIdle(v.login.User)
+	}
 	return server, nil
 }
 
