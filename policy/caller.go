@@ -22,6 +22,7 @@ type Caller struct {
 // entry is one named item under callers. Each list that is not empty must have a match.
 type entry struct {
 	name     string
+	line     int
 	users    []glob
 	networks []netip.Prefix
 	clients  []product

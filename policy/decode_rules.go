@@ -52,7 +52,7 @@ func checkVersion(version string) error {
 }
 
 func (d *decoder) entry(f field) entry {
-	e := entry{name: f.name}
+	e := entry{name: f.name, line: f.line}
 	if _, err := parseName(f.name); err != nil {
 		d.fail(f.line, "callers: %v", err)
 	} else if f.name == other {

@@ -162,7 +162,19 @@ func splitAddress(address string) (host string, port uint64, err error) {
 	if err != nil || strings.ContainsAny(host, "/@ ") {
 		return "", 0, errors.New("the address must be HOST:PORT with no scheme or login, such as 127.0.0.1:9000 or \"[::1]:9000\"")
 	}
-	return host, port, nil
+	return host, port, checkHost(host)
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]*$`)
+
+func checkHost(host string) error {
+	if _, err := netip.ParseAddr(host); err == nil || hostName.MatchString(host) {
+		return nil
+	}
+	if strings.ContainsAny(host, "${%<") {
+		return fmt.Errorf("%q is not a host name or an IP address; the proxy expands no variables, so fill it in before the file is loaded", host)
+	}
+	return fmt.Errorf("%q is not a host name or an IP address", host)
 }
 
 func checkListenAddress(address string) error {
@@ -187,7 +199,7 @@ func checkUpstreamURL(text string) error {
 	if parsed.User != nil || parsed.RawQuery != "" || parsed.Fragment != "" {
 		return errors.New("the URL must hold no login or parameters: each client sends its own")
 	}
-	return nil
+	return checkHost(parsed.Hostname())
 }
 
 // checked turns a check into a parser.
