@@ -8,13 +8,14 @@ import (
 )
 
 func TestCompareLooksInsideViews(t *testing.T) {
-	server, file := shop(t, `tables: [{match: "shop.*", strategy: argmax}]`)
-	ping := "('http://" + server.HTTP + "/ping', RawBLOB)"
-	server.Must(t, "CREATE VIEW shop.fetched AS SELECT * FROM url"+ping, "CREATE VIEW shop.outer AS SELECT * FROM shop.fetched",
+	t.Parallel()
+	file := shop(t, `tables: [{match: "shop.*", strategy: argmax}]`)
+	ping := "('http://" + clickhouse.HTTP + "/ping', RawBLOB)"
+	clickhouse.Must(t, "CREATE VIEW shop.fetched AS SELECT * FROM url"+ping, "CREATE VIEW shop.outer AS SELECT * FROM shop.fetched",
 		"CREATE TABLE shop.far (s String) ENGINE = URL"+ping,
 		"CREATE VIEW shop.sampled AS SELECT groupArray(5)(id) FROM shop.products")
 	for _, table := range []string{"`outer`", "far"} {
-		report, _ := reportOf(t, 0, "--config", file, "--database", "shop", "SELECT count() FROM products, "+table)
+		report, _ := reportOf(t, 1, "--config", file, "--database", "shop", "SELECT count() FROM products, "+table)
 		if read := report.Reads[0]; read.Verdict != compare.Skipped || !strings.Contains(read.Detail, "may leave the server") {
 			t.Errorf("%s: got %+v", table, read)
 		}

@@ -13,7 +13,7 @@ import (
 
 var doctorCommand = command{
 	name:    "doctor",
-	summary: "Audit a policy against the server. Exit 1 when a promise cannot be kept",
+	summary: "Check a policy against the server. Exit 1 when a promise cannot be kept",
 	usage:   "--config FILE [--user USER] [--only reads|inserts] [--table PATTERN] [--duplicates] [--all] [--json]",
 	examples: `chproxy-dedup doctor --config policies.yaml
 CLICKHOUSE_PASSWORD=... chproxy-dedup doctor --config policies.yaml --user admin --json
@@ -31,7 +31,7 @@ chproxy-dedup doctor --config policies.yaml --duplicates --time-limit 1m`,
 		only := flags.String("only", "", "check only one `half`: reads or inserts")
 		all := flags.Bool("all", false, "list every finding, and not just the first 10 of each kind")
 		asJSON := flags.Bool("json", false, "print the report as JSON")
-		duplicates := flags.Bool("duplicates", false, "also count each table's duplicate rows and troubled keys, by reading all of it")
+		duplicates := flags.Bool("duplicates", false, "also count each table's duplicate rows and the keys whose current row is in doubt, by reading all of it")
 		limit := flags.Duration("time-limit", 10*time.Second, "with --duplicates: the `time` allowed for each table")
 		return func(ctx context.Context, in invocation) error {
 			if *only != "" && *only != "reads" && *only != "inserts" {

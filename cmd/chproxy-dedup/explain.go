@@ -17,7 +17,7 @@ var explainCommand = command{
 chproxy-dedup explain --config policies.yaml --as grafana --tag grafana_rule=x --address 10.1.2.3 - < query.sql`,
 	define: func(flags *flag.FlagSet) action {
 		var source policySource
-		var as poser
+		var as callerFlags
 		source.define(flags)
 		as.define(flags)
 		asJSON := flags.Bool("json", false, "print JSON")

@@ -13,6 +13,10 @@ import (
 	"chproxy-dedup/internal/testkit/chtest"
 )
 
+var clickhouse *chtest.Server
+
+func TestMain(m *testing.M) { chtest.Main(m, &clickhouse, chtest.Options{}) }
+
 func runCommand(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
 	status = run(t.Context(), invocation{args, strings.NewReader(stdin), &out, &errs})
@@ -28,6 +32,7 @@ func writePolicy(t *testing.T, text string) string {
 }
 
 func TestEachCommandLineGivesItsStatusAndSaysWhy(t *testing.T) {
+	t.Parallel()
 	mistyped := writePolicy(t, "version: 1\ntables:\n  - match: a.b\n    freshnes: exact\n")
 	open := writePolicy(t, "version: 1\nlisten: {native: '0.0.0.0:9001'}\n")
 	noPassword := writePolicy(t, "version: 1\ncatalog: {user: proxy, password_env: NEVER_SET_IN_A_TEST}\n")
@@ -56,6 +61,9 @@ func TestEachCommandLineGivesItsStatusAndSaysWhy(t *testing.T) {
 		{[]string{"serve", "--config", noCertificate}, 1, "gone.pem"},
 		{[]string{"check", "--config", "../../policies.yaml"}, 0, "is valid"},
 		{[]string{"check", "--config=" + mistyped}, 1, mistyped + ":4"},
+		{[]string{"check", "--config", writePolicy(t, "upstreams:\n- native: ${CH_HOST}:9000\n")}, 1, "expands no variables"},
+		{[]string{"check", "--config", writePolicy(t, "upstreams: [{native: 'ch:9000', http: 'http://$CH_HOST:8123'}]")}, 1, "expands no variables"},
+		{[]string{"check", "--config", writePolicy(t, "upstreams: [{native: 'ch_1.example.:9000'}, {native: '[fe80::1%eth0]:9000'}]")}, 0, "is valid"},
 		{[]string{"check", "--config", "gone.yaml"}, 1, "gone.yaml"},
 		{[]string{"check", mistyped}, 2, "unexpected argument"},
 		{[]string{"explain", "--config", mistyped, "SELECT", "1"}, 2, "one argument"},
@@ -72,9 +80,10 @@ func TestEachCommandLineGivesItsStatusAndSaysWhy(t *testing.T) {
 	}
 }
 
-func TestExplainPosesAsAnyCallerAndRunsNothing(t *testing.T) {
-	server := chtest.New(t, chtest.Options{})
-	server.Must(t, "CREATE DATABASE shop", "CREATE TABLE shop.orders (id UInt8) ENGINE = ReplacingMergeTree ORDER BY id",
+func TestExplainActsAsAnyCallerAndRunsNothing(t *testing.T) {
+	t.Parallel()
+	shop(t, "")
+	clickhouse.Must(t, "CREATE TABLE shop.orders (id UInt8) ENGINE = ReplacingMergeTree ORDER BY id",
 		"CREATE MATERIALIZED VIEW shop.totals ENGINE = SummingMergeTree ORDER BY id AS SELECT id, count() AS n FROM shop.orders GROUP BY id",
 		"CREATE DICTIONARY shop.lookup (id UInt64) PRIMARY KEY id SOURCE(CLICKHOUSE(DB 'shop' TABLE 'orders')) LAYOUT(HASHED()) LIFETIME(0)")
 	file := writePolicy(t, fmt.Sprintf(`version: 1
@@ -82,7 +91,7 @@ upstreams: [{native: %q}]
 callers: {checkout: {user: checkout}, office: {network: 192.0.2.0/24}, alerts: {tags: {grafana_rule: "*"}}, metabase: {client: "metabase/*"}}
 tables:
   - {match: shop.orders, freshness: eventual, callers: {checkout: exact, office: 30s, alerts: exact, metabase: exact}}
-`, server.Native))
+`, clickhouse.Native))
 	const sql = "-- a report\nSELECT count() FROM orders"
 	explain := func(wantStatus int, args ...string) string {
 		t.Helper()
@@ -137,7 +146,7 @@ tables:
 			t.Errorf("no %q in:\n%s", says, output)
 		}
 	}
-	if rows := server.Must(t, "SELECT count() FROM shop.orders"); rows != "0" {
+	if rows := clickhouse.Must(t, "SELECT count() FROM shop.orders"); rows != "0" {
 		t.Errorf("explaining an insert stored %s rows", rows)
 	}
 }

@@ -17,7 +17,7 @@ const maxTraced = 4
 
 // Trace tells in a line what the proxy does with the statement, starting with
 // the outcome. refused is the error that the client is told in its place, if any.
-// Like the comment on a rewritten statement, it holds only numbers and constants.
+// Like the signature on a rewritten statement, it holds only numbers and constants.
 func (j *Job) Trace(refused error) string {
 	if refusal := j.refusalFor(refused); refusal != nil {
 		return string(Refused) + "; " + refusal.Label(j.stmt.Protocol)
@@ -64,5 +64,5 @@ func (j *Job) signed() string {
 	}
 	// On a line of its own, it is not part of a line comment.
 	body := strings.TrimRight(j.SQL, "\n")
-	return body + "\n" + comment + j.SQL[len(body):]
+	return body + "\n" + comment + undoComment(strings.TrimRight(j.stmt.SQL, "\n"), body) + j.SQL[len(body):]
 }

@@ -14,6 +14,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/ClickHouse/ch-go"
@@ -21,6 +22,8 @@ import (
 	"chproxy-dedup/internal/proxy/claims"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
+	"chproxy-dedup/internal/reads/answerdiff"
+	"chproxy-dedup/internal/reads/trial"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/tools/doctor"
 	"chproxy-dedup/internal/upstream/catalog"
@@ -28,28 +31,35 @@ import (
 	"chproxy-dedup/pool"
 )
 
+// answerLimits bound an answer, which is held in memory. A larger one is skipped.
+var answerLimits = answerdiff.Limits{Rows: 200_000, Bytes: 64 << 20}
+
 // Options bound a comparison, and say who makes it.
 type Options struct {
 	Login       statement.Login
 	TimeLimit   time.Duration // of each query
 	MemoryLimit int64         // of each query, in bytes
-	Literals    bool          // show them
+	Literals    bool          // show them, and the values of a result that are not numbers
 	Progress    io.Writer
 }
 
 // Candidate is a read, with who sends it and how often.
 type Candidate struct {
 	SQL, Database string
-	User, Client  string
-	Address       netip.Addr
-	Tags          map[string]string // on top of those in the client name and the comments
-	Settings      []statement.Setting
-	Params        map[string]string
-	// Runs counts the statements of this shape, and Repeats those that an
-	// equal one had preceded within the same [window].
-	Runs, Repeats uint64
+	// Others are statements of the same shape, with other literals.
+	Others       []string
+	User, Client string
+	Address      netip.Addr
+	Tags         map[string]string // on top of those in the client name and the comments
+	Settings     []statement.Setting
+	Params       map[string]string
+	// Runs counts the statements of this shape. Rewritten are those that the proxy made exact, and
+	// Repeats those that an equal one had preceded within [freshnessWindow].
+	Runs, Rewritten, Repeats uint64
 	// TableFunctions are those that the server saw it use, also inside views.
 	TableFunctions []string
+	// OnlyRewritten says that SQL is what the proxy sent, since the log does not tell what the caller did.
+	OnlyRewritten bool
 }
 
 // Comparer runs one query at a time. It is used by one goroutine.
@@ -59,7 +69,7 @@ type Comparer struct {
 	cluster      *pool.Cluster
 	view         *catalog.View
 	usual, plain *reads.Planner
-	runner       *runner
+	runner       *trial.Runner
 }
 
 // New checks the login, and picks the one server on which every read runs.
@@ -71,15 +81,19 @@ func New(ctx context.Context, current *policy.Policy, cluster *pool.Cluster, tab
 	}
 	return &Comparer{
 		options: options, policy: current, cluster: cluster, view: view,
-		usual:  reads.NewPlanner(tables, reads.DefaultThresholds()),
-		plain:  reads.NewPlainPlanner(tables),
-		runner: &runner{upstream: cluster.ForRead()[0], server: server, options: options},
+		usual: reads.NewPlanner(tables, reads.DefaultThresholds()),
+		plain: reads.NewPlainPlanner(tables),
+		runner: &trial.Runner{
+			Name: "compare", Upstream: cluster.ForRead()[0], Login: options.Login, Server: server,
+			Limits: trial.Limits{Time: options.TimeLimit, Memory: options.MemoryLimit, Answer: answerLimits},
+		},
 	}, nil
 }
 
 // Compare stops when ctx ends or the server cannot be reached. It then returns
 // the cause, with a report of the reads that it had finished.
 func (c *Comparer) Compare(ctx context.Context, candidates []Candidate) (*Report, error) {
+	began := time.Now().UTC().Truncate(time.Second)
 	finished := []Read{}
 	var failure error
 	for i, candidate := range candidates {
@@ -93,14 +107,20 @@ func (c *Comparer) Compare(ctx context.Context, candidates []Candidate) (*Report
 	}
 	report := newReport(finished)
 	report.Incomplete = failure != nil
-	report.Notes = c.runner.unsetLimits()
+	report.Coverage = Coverage{Time: began, Server: c.runner.Upstream.Name(), ServerVersion: c.runner.Server.Version}
+	if !c.runner.Server.Accepts("max_memory_usage", strconv.FormatInt(c.options.MemoryLimit, 10)) {
+		report.Notes = append(report.Notes, "This login may not set max_memory_usage, so the limit of its profile applied.")
+	}
+	if c.policy.DryRun {
+		report.Notes = append(report.Notes, "The policy is a dry run, so every caller gets the raw answer today.")
+	}
 	if failure == nil {
 		c.addRemarks(ctx, report, candidates)
 	}
 	return report, failure
 }
 
-// addRemarks notes what makes all three forms of a read wrong alike, such as a tombstone
+// addRemarks notes what makes all three forms of a read wrong alike, such as a mark of deleted rows
 // that no rule names. That they agree is then no reason to make the table eventual.
 func (c *Comparer) addRemarks(ctx context.Context, report *Report, candidates []Candidate) {
 	var statements []doctor.Statement
@@ -125,33 +145,68 @@ func (c *Comparer) addRemarks(ctx context.Context, report *Report, candidates []
 	}
 }
 
-// compare turns what is wrong with this one read into its verdict.
+// compare tries each statement of a shape. Its error is one that ends the whole comparison.
 func (c *Comparer) compare(ctx context.Context, candidate Candidate) (Read, error) {
 	text := sqltext.Scan(candidate.SQL)
-	read := Read{SQL: text.MaskLiterals(), User: candidate.User, Runs: candidate.Runs, Repeats: candidate.Repeats, Tables: []Table{}}
-	if c.options.Literals {
-		read.SQL = candidate.SQL
+	today, exact := c.identify(candidate, text)
+	read := Read{
+		SQL: text.MaskLiterals(), User: candidate.User, Caller: today.Name(), Tables: []Table{},
+		Runs: candidate.Runs, Rewritten: candidate.Rewritten, Repeats: candidate.Repeats,
 	}
-	err := c.examine(ctx, candidate, text, &read)
+	var obstacle error
+	for _, sql := range slices.Concat([]string{candidate.SQL}, candidate.Others) {
+		found, err := c.try(ctx, candidate, sql, today, exact)
+		if err == nil {
+			read.add(found)
+			continue
+		}
+		obstacle = cmp.Or(obstacle, err)
+		if !ch.IsException(err) { // which other literals would hardly change
+			obstacle = err
+			break
+		}
+	}
+	if c.options.Literals {
+		read.SQL = cmp.Or(read.worstSQL, candidate.SQL)
+	}
 	if ctx.Err() != nil {
 		return read, context.Cause(ctx)
 	}
-	if refusal, ok := errors.AsType[*statement.Refusal](err); ok {
+	return read, c.conclude(&read, obstacle)
+}
+
+// identify returns who the policy takes a read's sender for, and the same caller asking for exact reads.
+func (c *Comparer) identify(candidate Candidate, text *sqltext.Text) (today, exact policy.Identity) {
+	caller, _ := claims.Read(candidate.Client, text) // a mistyped hint is no reason to leave a read out
+	caller.Address = candidate.Address
+	caller.User = candidate.User
+	caller.Tags = maps.Collect(maps.All(caller.Tags))
+	maps.Copy(caller.Tags, candidate.Tags)
+	today = c.policy.Identify(caller)
+	caller.Hint = new(policy.Exact)
+	return today, c.policy.Identify(caller)
+}
+
+// conclude words the verdict. What kept a statement from being compared decides it only if none of the shape was.
+func (c *Comparer) conclude(read *Read, obstacle error) error {
+	refusal, refused := errors.AsType[*statement.Refusal](obstacle)
+	reason, skipped := errors.AsType[answerdiff.Incomparable](obstacle)
+	switch {
+	case obstacle != nil && !refused && !skipped && !ch.IsException(obstacle):
+		return obstacle
+	case read.Tried > 0:
+		read.Detail = read.describe()
+	case refused:
 		read.Verdict, read.Detail = Refused, refusal.Cause+". "+refusal.Remedy
 		if refusal.Table != "" {
 			read.Tables = []Table{{Name: refusal.Table, Caller: read.Caller}}
 		}
-		return read, nil
+	case skipped:
+		read.Verdict, read.Detail = Skipped, reason.Error()
+	default:
+		read.Verdict, read.Detail = Failed, c.describe(obstacle)
 	}
-	if reason, ok := errors.AsType[skip](err); ok {
-		read.Verdict, read.Detail = Skipped, string(reason)
-		return read, nil
-	}
-	if ch.IsException(err) {
-		read.Verdict, read.Detail = Failed, c.describe(err)
-		return read, nil
-	}
-	return read, err
+	return nil
 }
 
 // describe gives only the name of the server's error, whose text may quote literals.
@@ -161,40 +216,4 @@ func (c *Comparer) describe(err error) string {
 		return message
 	}
 	return fmt.Sprintf("the server answered with code %d, %s", int(code), code.String())
-}
-
-// skip is why a read is not run, or not to its end.
-type skip string
-
-func (s skip) Error() string { return string(s) }
-
-func (c *Comparer) examine(ctx context.Context, candidate Candidate, text *sqltext.Text, read *Read) error {
-	caller, _ := claims.Read(candidate.Client, text) // a mistyped hint is no reason to leave a read out
-	caller.Address = candidate.Address
-	caller.User = candidate.User
-	caller.Tags = maps.Collect(maps.All(caller.Tags))
-	maps.Copy(caller.Tags, candidate.Tags)
-	today := c.policy.Identify(caller)
-	read.Caller = today.Name()
-	if err := checkRunnable(text, candidate.TableFunctions); err != nil {
-		return err
-	}
-	caller.Hint = new(policy.Exact)
-	t := trial{Comparer: c, candidate: candidate, exact: c.policy.Identify(caller)}
-	var err error
-	if t.views, err = c.viewsOf(ctx, text, cmp.Or(candidate.Database, c.runner.server.Database), map[catalog.Name]bool{}); err != nil {
-		return err
-	}
-	if t.rewritten, err = t.plan(ctx, c.usual, candidate.SQL); err != nil {
-		return err
-	}
-	if t.plainest, err = t.plan(ctx, c.plain, candidate.SQL); err != nil {
-		return err
-	}
-	if waived := slices.IndexFunc(t.plainest.Tables, func(table reads.Table) bool { return table.Unsupported != "" }); waived >= 0 {
-		table := t.plainest.Tables[waived]
-		return &statement.Refusal{Table: table.Name, Cause: table.Reason, Remedy: "Its rule lets it pass, so it is read as it is"}
-	}
-	read.Tables = tablesOf(t.rewritten, t.plainest, today)
-	return t.judge(ctx, read)
 }

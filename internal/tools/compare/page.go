@@ -13,8 +13,7 @@ var files embed.FS
 
 var page = template.Must(template.New("report.html").Funcs(template.FuncMap{
 	"styles":  look.Styles,
-	"count":   func(n uint64) string { return formatNumber(float64(n)) },
-	"share":   formatShare,
+	"error":   formatError,
 	"ratio":   formatRatio,
 	"seconds": formatSeconds,
 	"bars":    bars,
@@ -25,22 +24,20 @@ func (r *Report) WriteHTML(out io.Writer) error { return page.Execute(out, r) }
 
 // bar is one form's cost in a read's chart.
 type bar struct {
-	Form       string
-	Seconds    float64
-	Top, Width float64 // in pixels
+	Form    string
+	Seconds float64
+	Percent float64 // of the most expensive form
 }
 
 func bars(costs *Costs) []bar {
-	const rowHeight, fullWidth = 17, 170
 	chart := []bar{
 		{Form: "raw", Seconds: costs.Raw.CPUSeconds},
 		{Form: "rewritten", Seconds: costs.Rewritten.CPUSeconds},
 		{Form: "FINAL", Seconds: costs.Plain.CPUSeconds},
 	}
-	dearest := max(chart[0].Seconds, chart[1].Seconds, chart[2].Seconds, 1e-6)
+	highest := max(chart[0].Seconds, chart[1].Seconds, chart[2].Seconds)
 	for i := range chart {
-		chart[i].Top = float64(i * rowHeight)
-		chart[i].Width = fullWidth * chart[i].Seconds / dearest
+		chart[i].Percent = 100 * chart[i].Seconds / highest
 	}
 	return chart
 }

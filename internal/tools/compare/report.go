@@ -5,19 +5,41 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"chproxy-dedup/internal/reads"
+	"chproxy-dedup/internal/reads/answerdiff"
+	"chproxy-dedup/internal/reads/trial"
 	"chproxy-dedup/policy"
 )
 
 // Report is the outcome of a comparison. Its JSON keys are public.
 type Report struct {
-	Reads  []Read    `json:"reads"`
-	Tables []Summary `json:"tables"`
+	Coverage Coverage  `json:"coverage"`
+	Reads    []Read    `json:"reads"`
+	Tables   []Summary `json:"tables"`
 	// Advice is the changes to the policy that follow.
 	Advice     []Advice `json:"advice"`
 	Notes      []string `json:"notes,omitempty"`
 	Incomplete bool     `json:"incomplete,omitempty"`
+}
+
+// Coverage says when and where the reads ran, and from which they were chosen.
+type Coverage struct {
+	Time          time.Time    `json:"time"`
+	Server        string       `json:"server"`
+	ServerVersion string       `json:"server_version"`
+	Log           *LogCoverage `json:"query_log,omitempty"`
+}
+
+// LogCoverage is how much of the query log's reads of tables was taken.
+type LogCoverage struct {
+	From    time.Time `json:"from"`
+	Sources []string  `json:"sources"`
+	// ShapesLeftOut is a lower bound if there are several sources.
+	ShapesLeftOut uint64 `json:"shapes_left_out"`
+	Runs          uint64 `json:"runs"`
+	RunsTaken     uint64 `json:"runs_taken"`
 }
 
 // Verdict is what came of one read.
@@ -34,22 +56,60 @@ const (
 	Failed    Verdict = "failed" // on the server
 )
 
-// Read is one statement, which stands for all of its shape.
+// compared are the verdicts of a read that ran in all its forms, the gravest first.
+var compared = []Verdict{Fault, Differs, Unsettled, Same}
+
+// Read is the statements of one shape.
 type Read struct {
-	SQL     string  `json:"sql"`
-	Differs bool    `json:"differs"` // the exact answer is not the raw one
-	Verdict Verdict `json:"verdict"`
-	Detail  string  `json:"detail,omitempty"`
-	User    string  `json:"user"`
-	Caller  string  `json:"caller"`
-	Runs    uint64  `json:"runs"`
-	Repeats uint64  `json:"repeats"`
-	Tables  []Table `json:"tables"`
-	Change  *Change `json:"change,omitempty"` // from the raw answer to the exact one
-	Cost    *Costs  `json:"cost,omitempty"`
+	SQL       string  `json:"sql"`
+	Differs   bool    `json:"differs"` // an exact answer is not the raw one
+	Verdict   Verdict `json:"verdict"`
+	Detail    string  `json:"detail,omitempty"`
+	User      string  `json:"user"`
+	Caller    string  `json:"caller"`
+	Runs      uint64  `json:"runs"`
+	Rewritten uint64  `json:"rewritten_runs"`
+	Repeats   uint64  `json:"repeats"`
+	// Tried counts the statements that were compared, and Wrong those whose raw answer differed.
+	Tried  int     `json:"statements_tried"`
+	Wrong  int     `json:"statements_wrong"`
+	Tables []Table `json:"tables"`
+	// Difference sets the raw answers against the exact ones, over all statements tried. It is nil unless one differed.
+	Difference *answerdiff.Difference `json:"difference,omitempty"`
+	// Error is the greatest [answerdiff.Difference.Size] of any one statement.
+	Error float64 `json:"error"`
+	Cost  *Costs  `json:"cost,omitempty"` // of the first statement
+
+	// gravest is the outcome that gave the verdict, worstSQL its statement, and sum the differences so far.
+	gravest  outcome
+	worstSQL string
+	sum      answerdiff.Difference
 }
 
-// Table is one that an exact read deduplicates, with what the policy gives the caller today.
+func (r *Read) add(found outcome) {
+	if r.Tried++; r.Tried == 1 {
+		r.Tables, r.Cost = found.tables, found.costs
+	}
+	size := 0.0
+	if found.raw != nil {
+		r.sum.Add(found.raw)
+	}
+	if found.differs {
+		size = found.raw.Size()
+		r.Wrong++
+		r.Differs = true
+	}
+	if r.Differs {
+		r.Difference = new(r.sum)
+	}
+	rank, gravestRank := slices.Index(compared, found.verdict), slices.Index(compared, r.Verdict)
+	if r.Tried == 1 || rank < gravestRank || rank == gravestRank && size > r.Error {
+		r.Verdict, r.gravest, r.worstSQL = found.verdict, found, found.sql
+	}
+	r.Error = max(r.Error, size)
+}
+
+// Table is one that an exact read deduplicates, with what the policy gives the caller.
 type Table struct {
 	Name      string `json:"table"`
 	Caller    string `json:"caller"`
@@ -59,16 +119,9 @@ type Table struct {
 
 // Costs are those of a read's three forms.
 type Costs struct {
-	Raw       Cost `json:"raw"`
-	Rewritten Cost `json:"rewritten"`
-	Plain     Cost `json:"plain"` // FINAL, wherever the engine has it
-}
-
-// Cost is that of one run.
-type Cost struct {
-	CPUSeconds float64 `json:"cpu_seconds"` // on the server
-	Seconds    float64 `json:"seconds"`
-	RowsRead   uint64  `json:"rows_read"`
+	Raw       trial.Cost `json:"raw"`
+	Rewritten trial.Cost `json:"rewritten"`
+	Plain     trial.Cost `json:"plain"` // FINAL, wherever the engine has it
 }
 
 func tablesOf(rewritten, plainest *reads.Plan, today policy.Identity) []Table {
@@ -95,12 +148,15 @@ type Summary struct {
 	Refused   int    `json:"refused"`
 	Runs      uint64 `json:"runs"`
 	Repeats   uint64 `json:"repeats"`
-	// LargestShare is the greatest [Change.Share].
-	LargestShare float64 `json:"largest_share"`
+	// LargestError is the greatest [Read.Error].
+	LargestError float64 `json:"largest_error"`
 	// The server's CPU time for all runs, in each form.
 	RawSeconds       float64 `json:"raw_cpu_seconds"`
 	RewrittenSeconds float64 `json:"rewritten_cpu_seconds"`
 	PlainSeconds     float64 `json:"plain_cpu_seconds"`
+
+	// rightWhenRaw leaves out of Same the reads that may deduplicate by themselves.
+	rightWhenRaw int
 }
 
 func newReport(finished []Read) *Report {
@@ -112,11 +168,16 @@ func newReport(finished []Read) *Report {
 	}
 	slices.SortFunc(report.Tables, func(a, b Summary) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Caller, b.Caller)) })
 	for _, summary := range report.Tables {
-		if advice, ok := summary.advice(); ok {
+		if advice, ok := summary.advice(report.neverDiffered(summary.Name)); ok {
 			report.Advice = append(report.Advice, advice)
 		}
 	}
 	return report
+}
+
+// neverDiffered reports whether every caller's reads of a table that were compared had the same answer raw.
+func (r *Report) neverDiffered(table string) bool {
+	return !slices.ContainsFunc(r.Tables, func(s Summary) bool { return s.Name == table && s.Same+s.Refused < s.Reads })
 }
 
 func (r *Report) summaryOf(table Table) *Summary {
@@ -137,9 +198,12 @@ func (s *Summary) add(read Read) {
 	switch {
 	case read.Differs:
 		s.Differ++
-		s.LargestShare = max(s.LargestShare, read.Change.Share)
+		s.LargestError = max(s.LargestError, read.Error)
 	case read.Verdict == Same:
 		s.Same++
+		if !read.gravest.picksOwnRows {
+			s.rightWhenRaw++
+		}
 	case read.Verdict == Refused:
 		s.Refused++
 	}
@@ -160,6 +224,14 @@ func (r *Report) Count(verdict Verdict) (n int) {
 	return n
 }
 
+// Compared returns how many reads were run in all their forms, or needed no other.
+func (r *Report) Compared() (n int) {
+	for _, verdict := range compared {
+		n += r.Count(verdict)
+	}
+	return n
+}
+
 // Advice is a freshness that would suit a caller's reads of a table better.
 type Advice struct {
 	Table     string `json:"table"`
@@ -168,23 +240,23 @@ type Advice struct {
 	Reason    string `json:"reason"`
 }
 
-// advice suggests a window once it would answer half of the runs.
-func (s *Summary) advice() (Advice, bool) {
+// advice suggests a freshness window once it would answer half of the runs.
+func (s *Summary) advice(neverDiffered bool) (Advice, bool) {
 	advice := Advice{Table: s.Name, Caller: s.Caller}
 	eventual, exact := policy.Eventual.String(), policy.Exact.String()
 	windowPays := s.Repeats > 0 && 2*s.Repeats >= s.Runs
-	shared := fmt.Sprintf("%s of %s runs repeated an equal one within %s", formatNumber(float64(s.Repeats)), formatNumber(float64(s.Runs)), window)
-	wrong := fmt.Sprintf("%d of %d reads are wrong now", s.Differ, s.Reads)
+	shared := fmt.Sprintf("%s of %s runs repeated an equal one within %s", formatCount(s.Repeats), formatCount(s.Runs), freshnessWindow)
+	wrong := fmt.Sprintf("the raw answer is wrong for %d of %s", s.Differ, counted(s.Reads, "read"))
 	switch {
 	case s.Freshness == eventual && s.Differ > 0 && windowPays:
-		advice.Freshness, advice.Reason = window.String(), wrong+", and "+shared
+		advice.Freshness, advice.Reason = freshnessWindow.String(), wrong+", and "+shared
 	case s.Freshness == eventual && s.Differ > 0:
 		advice.Freshness, advice.Reason = exact, wrong
-	case s.Freshness != eventual && s.Same == s.Reads:
+	case s.Freshness != eventual && s.rightWhenRaw == s.Reads && neverDiffered:
 		advice.Freshness = eventual
 		advice.Reason = "exactness changed no answer this time. Compare again just after a load, before you rely on that"
 	case s.Freshness == exact && windowPays:
-		advice.Freshness, advice.Reason = window.String(), shared
+		advice.Freshness, advice.Reason = freshnessWindow.String(), shared
 	}
 	return advice, advice.Freshness != ""
 }

@@ -6,60 +6,16 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
-
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
-	digits "golang.org/x/text/number"
 )
 
 const faultAdvice = "A rewrite that disagrees with the plain form is a fault of chproxy-dedup: please report it. " +
 	"If the table has keys_stay_in_partition, check that promise first with `doctor --duplicates`. " +
-	"Until it is mended, `strategy: final` turns the table's shortcuts off."
-
-var english = message.NewPrinter(language.English)
-
-func formatNumber(n float64) string {
-	return english.Sprint(digits.Decimal(n, digits.MaxFractionDigits(4)))
-}
-
-func formatShare(share float64) string {
-	if share == 0 {
-		return "–"
-	}
-	return english.Sprint(digits.Percent(share, digits.Precision(2)))
-}
-
-// formatRatio gives a cost beside another.
-func formatRatio(cost, baseline float64) string {
-	if baseline == 0 {
-		return "–"
-	}
-	return english.Sprintf("%.2fx", cost/baseline)
-}
-
-func formatSeconds(seconds float64) string { return english.Sprintf("%.0f ms", 1000*seconds) }
-
-// Headline sums the report up in a sentence or two.
-func (r *Report) Headline() string {
-	if len(r.Reads) == 0 {
-		return "No read was compared."
-	}
-	var counts []string
-	for _, verdict := range []Verdict{Fault, Differs, Same, Unsettled, Refused, Skipped, Failed} {
-		if n := r.Count(verdict); n > 0 {
-			counts = append(counts, fmt.Sprintf("%s: %d", verdict, n))
-		}
-	}
-	headline := fmt.Sprintf("Reads compared: %d (%s).", len(r.Reads), strings.Join(counts, ", "))
-	if r.Incomplete {
-		headline += " The comparison stopped early."
-	}
-	return headline
-}
+	"Until it is fixed, `strategy: final` turns the table's shortcuts off."
 
 // WriteText writes the report for a terminal.
 func (r *Report) WriteText(out io.Writer) error {
 	var text strings.Builder
+	fmt.Fprintf(&text, "%s\n\n", printable(r.Coverage.String()))
 	for _, read := range r.Reads {
 		fmt.Fprintf(&text, "%-10s %s\n", read.Verdict, printable(read.SQL))
 		for _, line := range read.details() {
@@ -69,17 +25,17 @@ func (r *Report) WriteText(out io.Writer) error {
 	}
 	if len(r.Tables) > 0 {
 		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "TABLE\tCALLER\tTODAY\tREADS\tDIFFER\tBY UP TO\tREFUSED\tCPU VS RAW\tCPU VS FINAL")
+		fmt.Fprintln(table, "TABLE\tCALLER\tPOLICY\tREADS\tDIFFER\tOFF BY UP TO\tREFUSED\tCPU VS RAW\tCPU VS FINAL")
 		for _, s := range r.Tables {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%s\t%d\t%s\t%s\n", printable(s.Name), s.Caller, s.Freshness, s.Reads, s.Differ,
-				formatShare(s.LargestShare), s.Refused, formatRatio(s.RewrittenSeconds, s.RawSeconds), formatRatio(s.RewrittenSeconds, s.PlainSeconds))
+				formatError(s.LargestError), s.Refused, formatRatio(s.RewrittenSeconds, s.RawSeconds), formatRatio(s.RewrittenSeconds, s.PlainSeconds))
 		}
 		_ = table.Flush() // a Builder never fails
 		text.WriteString("\n")
 	}
 	fmt.Fprintln(&text, r.Headline())
 	for _, note := range r.Remarks() {
-		fmt.Fprintln(&text, note)
+		fmt.Fprintln(&text, printable(note))
 	}
 	if len(r.Advice) > 0 {
 		text.WriteString("\nChanges to the policy that follow:\n")
@@ -100,12 +56,9 @@ func (r *Report) Remarks() []string {
 }
 
 func (r Read) details() []string {
-	var lines []string
-	if r.Detail != "" {
-		lines = append(lines, r.Detail)
-	}
-	if r.Runs > 1 {
-		lines = append(lines, fmt.Sprintf("%s runs by %s", formatNumber(float64(r.Runs)), r.User))
+	lines := r.Findings()
+	if r.Runs > 1 || r.Rewritten > 0 {
+		lines = append(lines, r.Traffic())
 	}
 	if r.Cost != nil {
 		lines = append(lines, fmt.Sprintf("server CPU: %s raw, %s rewritten, %s with FINAL",

@@ -15,38 +15,38 @@ import (
 	"chproxy-dedup/internal/proxy/statement"
 )
 
-// poser is the flags with which a command sends a statement as any caller would.
-type poser struct {
+// callerFlags say from whom a statement seems to come, whoever logs in.
+type callerFlags struct {
 	login   func() statement.Login
 	request statement.Statement
 	pose    pipeline.Pose
 	address netip.Addr
 }
 
-func (p *poser) define(flags *flag.FlagSet) {
-	p.login = defineLogin(flags)
-	p.request = statement.Statement{Protocol: statement.Native, Params: map[string]string{}}
-	p.pose.Tags = map[string]string{}
-	flags.StringVar(&p.request.Database, "database", "", "the connection's database `name`")
-	flags.StringVar(&p.pose.User, "as", "", "match the policy as this `user`, while logged in as --user")
-	flags.StringVar(&p.request.ClientName, "client", "", "the client's `name` or User-Agent")
-	flags.TextVar(&p.address, "address", netip.AddrFrom4([4]byte{127, 0, 0, 1}), "the client's `IP` address")
-	definePairs(flags, "tag", "a tag", func(name, value string) { p.pose.Tags[name] = value })
-	definePairs(flags, "param", "a query parameter", func(name, value string) { p.request.Params[name] = value })
+func (c *callerFlags) define(flags *flag.FlagSet) {
+	c.login = defineLogin(flags)
+	c.request = statement.Statement{Protocol: statement.Native, Params: map[string]string{}}
+	c.pose.Tags = map[string]string{}
+	flags.StringVar(&c.request.Database, "database", "", "the connection's database `name`")
+	flags.StringVar(&c.pose.User, "as", "", "match the policy as this `user`, while logged in as --user")
+	flags.StringVar(&c.request.ClientName, "client", "", "the client's `name` or User-Agent")
+	flags.TextVar(&c.address, "address", netip.AddrFrom4([4]byte{127, 0, 0, 1}), "the client's `IP` address")
+	definePairs(flags, "tag", "a tag", func(name, value string) { c.pose.Tags[name] = value })
+	definePairs(flags, "param", "a query parameter", func(name, value string) { c.request.Params[name] = value })
 	definePairs(flags, "setting", "a setting of the request", func(name, value string) {
-		p.request.Settings = append(p.request.Settings, statement.Setting{Name: name, Value: value})
+		c.request.Settings = append(c.request.Settings, statement.Setting{Name: name, Value: value})
 	})
 }
 
 // user is the one that the policy sees.
-func (p *poser) user() string { return cmp.Or(p.pose.User, p.login().User) }
+func (c *callerFlags) user() string { return cmp.Or(c.pose.User, c.login().User) }
 
-func (p *poser) statement(in invocation) (*statement.Statement, error) {
+func (c *callerFlags) statement(in invocation) (*statement.Statement, error) {
 	sql, err := sqlOf(in)
-	stmt := p.request
+	stmt := c.request
 	stmt.SQL = sql
-	stmt.Login = p.login()
-	stmt.Login.Address = netip.AddrPortFrom(p.address, 0)
+	stmt.Login = c.login()
+	stmt.Login.Address = netip.AddrPortFrom(c.address, 0)
 	return &stmt, err
 }
 
