@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"encoding/binary"
 	"io"
 
 	"chproxy-dedup/internal/wire/column"
@@ -126,6 +127,15 @@ func (r *Reader) skipFrames() {
 		f, ok = frame.Parse(r.peekForwarding(frame.HeaderBytes))
 		ok = ok && f.Inflated <= serverFrameBytes
 	}
+}
+
+// PeekExceptionCode returns the code of the exception that Next has announced, or 0 if the reply breaks off.
+func (r *Reader) PeekExceptionCode() int32 {
+	const packetAndCode = 1 + 4
+	if start := r.in.Peek(packetAndCode); start != nil {
+		return int32(binary.LittleEndian.Uint32(start[1:]))
+	}
+	return 0
 }
 
 // peekForwarding withholds nothing while it waits: after a block that fills its

@@ -22,12 +22,11 @@ type basis struct {
 	settings  map[string]rewrite.Setting
 	params    map[string]param
 	estimates []*estimate
-	// rightsAsked is when the server was first asked what the caller may do, if it was.
-	rightsAsked time.Time
+	rights    rights
 	// expires is set if the plan rests on something else that the catalog does not follow.
 	expires time.Time
-	// fleeting rules caching out: a table that was missing may be there next time.
-	fleeting bool
+	// uncacheable is set if the plan must not be cached: a table that was missing may be there next time.
+	uncacheable bool
 }
 
 type param struct {
@@ -53,7 +52,7 @@ type listing struct {
 func (b *basis) holds(e *environment) bool {
 	if b.server != e.server || b.off != e.off.Load() || !slices.Equal(b.temporary, e.temporary) ||
 		!b.expires.IsZero() && e.catalog.Now().After(b.expires) || slices.ContainsFunc(b.estimates, (*estimate).due) ||
-		!b.rightsAsked.IsZero() && !b.rightsAsked.After(e.view.RightsSince(e.ctx, catalog.MaxAge)) {
+		!b.rights.current(e.ctx, e.view) {
 		return false
 	}
 	for name, setting := range b.settings {
@@ -66,13 +65,17 @@ func (b *basis) holds(e *environment) bool {
 			return false
 		}
 	}
-	return b.unchanged(e.ctx, e.view, time.Time{})
+	same, _ := b.unchanged(e.ctx, e.view, time.Time{})
+	return same
 }
 
-// unchanged compares with what the catalog has confirmed after since. It is false if that cannot be told.
-func (d *definitions) unchanged(ctx context.Context, view *catalog.View, since time.Time) bool {
-	if !sameTables(ctx, view, d.visible, since) || !sameTables(ctx, view.Privileged(), d.hidden, since) {
-		return false
+// unchanged compares with what the catalog has confirmed after since. With an error it is false.
+func (d *definitions) unchanged(ctx context.Context, view *catalog.View, since time.Time) (bool, error) {
+	if same, err := sameTables(ctx, view, d.visible, since); !same {
+		return false, err
+	}
+	if same, err := sameTables(ctx, view.Privileged(), d.hidden, since); !same {
+		return false, err
 	}
 	for _, l := range d.listings {
 		asked := view
@@ -80,27 +83,27 @@ func (d *definitions) unchanged(ctx context.Context, view *catalog.View, since t
 			asked = view.Privileged()
 		}
 		if found, err := asked.MatchingSince(ctx, l.pattern, since); err != nil || !slices.Equal(found.Names, l.found.Names) {
-			return false
+			return false, err
 		}
 	}
 	if d.functions == nil {
-		return true
+		return true, nil
 	}
 	functions, err := view.FunctionsSince(ctx, since)
-	return err == nil && functions == d.functions
+	return functions == d.functions, err
 }
 
-func sameTables(ctx context.Context, view *catalog.View, known map[catalog.Name]*catalog.Table, since time.Time) bool {
+func sameTables(ctx context.Context, view *catalog.View, known map[catalog.Name]*catalog.Table, since time.Time) (bool, error) {
 	if len(known) == 0 {
-		return true
+		return true, nil
 	}
 	found, err := view.TablesSince(ctx, slices.Collect(maps.Keys(known)), since)
 	for name, table := range known {
 		if found[name] != table {
-			return false
+			return false, err
 		}
 	}
-	return err == nil
+	return err == nil, err
 }
 
 // ErrOvertaken is the refusal of a read whose tables were redefined after it was planned.
@@ -111,18 +114,34 @@ var ErrOvertaken error = statement.SchemaChanged.Because(
 // [ErrOvertaken] unless they are sure to be those that were planned for. It asks the server only
 // if DDL on them has overlapped the statement, and never through the client's session.
 func (p *Plan) Confirm(ctx context.Context) error {
-	overlaps := func() int { return p.catalog.Overlaps(ctx, p.definitions.reach, p.began) }
-	// More DDL can come during the comparison, and undo the first.
-	if n := overlaps(); n == 0 || n == 1 && p.definitions.unchanged(ctx, p.view, p.catalog.Now()) && overlaps() <= 1 {
+	overlaps := func() int { return p.catalog.Overlaps(ctx, p.basis.reach, p.began) }
+	confirmed := true
+	if n := overlaps(); n > 1 {
+		confirmed = false
+	} else if n == 1 {
+		same, _ := p.basis.unchanged(ctx, p.view, p.catalog.Now())
+		// More DDL can come during the comparison, and undo the first.
+		confirmed = same && overlaps() <= 1
+	}
+	if confirmed {
 		return nil
 	}
 	return cmp.Or(ctx.Err(), ErrOvertaken)
 }
 
+// Outdated asks the server whether DDL past this instance has changed the tables that the plan
+// was made for. If so, the catalog has the new definitions afterwards. It is false if that cannot be told.
+func (p *Plan) Outdated(ctx context.Context) bool {
+	tables := p.basis.definitions
+	tables.functions = nil // listing them costs the server more than most reads
+	same, err := tables.unchanged(ctx, p.view, p.began)
+	return !same && err == nil
+}
+
 // Reach lists every table that the plan leads to, views and hidden ones too. It must not be shown to the caller.
-func (p *Plan) Reach() []catalog.Name { return p.definitions.reach.Names }
+func (p *Plan) Reach() []catalog.Name { return p.basis.reach.Names }
 
 // OldestAnswer returns when the query of a kept answer must have been sent, for that answer to serve this read.
 func (p *Plan) OldestAnswer() time.Time {
-	return p.catalog.ChangedAt(p.definitions.reach, p.catalog.Now().Add(-p.Window))
+	return p.catalog.ChangedAt(p.basis.reach, p.catalog.Now().Add(-p.Window))
 }

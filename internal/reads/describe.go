@@ -14,6 +14,7 @@ import (
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/rewrite"
 )
@@ -35,18 +36,37 @@ func rejected(err error) bool {
 		proto.ErrNotImplemented, proto.ErrUnsupportedMethod, tooSlowParsing)
 }
 
-// described is the server's word on a query.
+func isDenied(err error) bool { return ch.IsErr(err, proto.ErrAccessDenied) }
+
+// columnsAge is how long the columns of a query are taken to stay the same, while its definitions and the caller's grants and profile do.
+const columnsAge = 5 * time.Minute
+
+// described is the server's answer to an explanation.
 type described struct {
 	asked       time.Time
+	profile     *catalog.Server
+	granted     catalog.Rights
 	description rewrite.Description
 	rejection   error
-	// passing is set for a plan without a table. Up to 25.8 that of an empty one is such, and shows no row policy.
-	passing bool
+	// tableless is set for a plan without a table. Up to 25.8 that of an empty one is such, and shows no row policy.
+	tableless bool
+}
+
+func (d *described) conditions() (conditions []string) {
+	for _, filter := range d.description.RowFilters {
+		conditions = append(conditions, filter.Condition)
+	}
+	return conditions
+}
+
+func (d *described) unfiltered() bool {
+	return d.rejection == nil && !d.tableless && len(d.description.RowFilters) == 0
 }
 
 // describe tells the columns of a query, and the row policies that apply to it.
 func (e *environment) describe(query string) (rewrite.Description, error) {
-	probed := e.probedTable(sqltext.Scan(query))
+	parsed := syntax.Parse(sqltext.Scan(query))
+	probed := e.probedTable(parsed)
 	stored := probed != nil && engine.Of(probed.Engine).MergeTree
 	began := e.catalog.Now()
 	if stored {
@@ -55,16 +75,29 @@ func (e *environment) describe(query string) (rewrite.Description, error) {
 			return rewrite.Description{RowFilters: rowFiltersOf(probed, filters)}, nil
 		}
 	}
-	ask := explanation{e.catalog, e.view, e.server, e.database, query, stored}
-	key := fmt.Sprintf("describe %q %q %d", e.database, query, e.digest(probed))
-	found, err := catalog.Remember(e.ctx, e.view, key, e.view.RightsSince(e.ctx, catalog.MaxAge), ask.read)
-	if err == nil && found.passing && found.asked.Before(began) {
-		found, err = catalog.Remember(e.ctx, e.view, key, began, ask.read)
+	x := explanation{
+		catalog: e.catalog, view: e.view, profile: e.server, database: e.database, query: query,
+		definitions: e.digest(probed), ofStoredTable: stored, uncounted: e.explainsUncounted(),
+	}
+	if e.isUnfiltered(parsed) {
+		found, err := x.get(e.ctx, e.view.RightsSince(e.ctx, columnsAge))
+		granted, _ := e.view.Rights(e.ctx, time.Time{}) // the zero value equals none
+		if err == nil && found.unfiltered() && found.profile == e.server && found.granted == granted {
+			return found.description, nil
+		}
+	}
+	found, err := x.get(e.ctx, e.view.RightsSince(e.ctx, catalog.MaxAge))
+	if err == nil && found.tableless && found.asked.Before(began) {
+		found, err = x.get(e.ctx, began)
 	}
 	switch {
 	case err == nil:
-		e.basis.fleeting = e.basis.fleeting || found.passing
+		e.basis.uncacheable = e.basis.uncacheable || found.tableless
+		e.basis.rights.probes[query] = probe{x, found}
 		e.restOnRights(found.asked)
+		if found.unfiltered() {
+			e.noteUnfiltered(parsed, e.database)
+		}
 		return found.description, found.rejection
 	case probed != nil:
 		err = fmt.Errorf("%w: %w", rewrite.ErrUnanswered, err)
@@ -74,19 +107,24 @@ func (e *environment) describe(query string) (rewrite.Description, error) {
 	return rewrite.Description{}, err
 }
 
+// explainsUncounted reports whether the caller may put an EXPLAIN into a SELECT that no quota counts.
+func (e *environment) explainsUncounted() bool {
+	settings := e.server.Settings
+	return settings["readonly"].Value == "0" && settings["allow_experimental_analyzer"].Value != "0" && e.view.MaySelectFromExplain(e.ctx)
+}
+
 // probedTable returns the table of a query such as SELECT _part FROM db.t, which
 // asks only whether the caller may read it, and through which row policies.
-func (e *environment) probedTable(query *sqltext.Text) *catalog.Table {
-	from := len(query.Tokens) - 4
-	if !query.Is(from, "FROM") || !query.Is(from+2, ".") {
+func (e *environment) probedTable(query *syntax.Statement) *catalog.Table {
+	if len(query.Selects) != 1 || len(query.Sources) != 1 || query.Sources[0].Kind != syntax.Table {
 		return nil
 	}
-	for i := 1; i < from; i++ {
-		if !query.IsAny(i, "1", ",") && !strings.HasPrefix(query.Raw(i), "_part") {
+	for _, item := range query.Selects[0].Roots() {
+		if item.Kind != syntax.Number && (item.Kind != syntax.Identifier || !strings.HasPrefix(item.Path[0].Text, "_part")) {
 			return nil
 		}
 	}
-	return e.basis.visible[catalog.Name{Database: query.Value(from + 1), Table: query.Value(from + 3)}]
+	return e.basis.visible[nameOf(query.Sources[0], e.database)]
 }
 
 // digest changes with the definitions that a description may rest on: those that the rewrite has seen by now.
@@ -113,12 +151,11 @@ func (e *environment) digest(probed *catalog.Table) (sum uint64) {
 func rowFiltersOf(table *catalog.Table, conditions []*sqltext.Text) (filters []rewrite.RowFilter) {
 	for _, condition := range conditions {
 		filter := rewrite.RowFilter{Condition: condition.SQL}
-		for i := range condition.Tokens {
-			name := condition.Value(i)
+		for name := range condition.Words() {
 			isColumn := func(c catalog.Column) bool {
 				return c.Name == name || strings.HasPrefix(c.Name, name+".") || strings.HasPrefix(name, c.Name+".")
 			}
-			if condition.IsName(i) && !condition.Is(i+1, "(") && (strings.HasPrefix(name, "_") || slices.ContainsFunc(table.Columns, isColumn)) {
+			if strings.HasPrefix(name, "_") || slices.ContainsFunc(table.Columns, isColumn) {
 				filter.Columns = append(filter.Columns, name)
 			}
 		}
@@ -129,11 +166,17 @@ func rowFiltersOf(table *catalog.Table, conditions []*sqltext.Text) (filters []r
 
 // explanation reads a query's plan. That is the only place where an ordinary user is shown its row policies.
 type explanation struct {
-	catalog         *catalog.Catalog
-	view            *catalog.View
-	profile         *catalog.Server
-	database, query string
-	ofStoredTable   bool
+	catalog                  *catalog.Catalog
+	view                     *catalog.View
+	profile                  *catalog.Server
+	database, query          string
+	definitions              uint64 // their digest
+	ofStoredTable, uncounted bool
+}
+
+// get returns the answer from an EXPLAIN that began after since.
+func (x explanation) get(ctx context.Context, since time.Time) (*described, error) {
+	return catalog.Remember(ctx, x.view, fmt.Sprintf("describe %q %q %d", x.database, x.query, x.definitions), since, x.read)
 }
 
 var (
@@ -149,7 +192,11 @@ var (
 )
 
 func (x explanation) read(ctx context.Context) (*described, error) {
-	found := &described{asked: x.catalog.Now()}
+	found := &described{asked: x.catalog.Now(), profile: x.profile}
+	var err error
+	if found.granted, err = x.view.Rights(ctx, time.Time{}); err != nil {
+		return nil, err
+	}
 	whole := x.profile.Acceptable(unfiltered)
 	brief := whole
 	if !slices.ContainsFunc(firstRowOnly, func(s statement.Setting) bool { return !x.profile.Accepts(s.Name, s.Value) }) {
@@ -174,13 +221,13 @@ func (x explanation) read(ctx context.Context) (*described, error) {
 		return nil, err
 	}
 	found.description, err = readPlan(plan)
-	found.passing = !x.profile.AtLeast(25, 10) && strings.Contains(plan, "NullSource")
+	found.tableless = !x.profile.AtLeast(25, 10) && strings.Contains(plan, "NullSource")
 	return found, err
 }
 
 func (x explanation) explain(ctx context.Context, query string, settings []statement.Setting) (string, error) {
 	sql := "EXPLAIN json = 1, actions = 1, header = 1, " + query
-	if x.profile.Settings["readonly"].Value == "0" && x.view.MaySelectFromExplain(ctx) {
+	if x.uncounted {
 		sql = statement.Uncounted("SELECT explain FROM ("+sql+")", "''")
 	}
 	return askValue(ctx, x.view, catalog.Query{SQL: sql, Database: x.database, Settings: settings, Timeout: describeTimeout})

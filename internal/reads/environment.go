@@ -29,6 +29,8 @@ type environment struct {
 	estimatesEnd time.Time
 	// basis grows with every answer given to the rewrite.
 	basis basis
+	// unfiltered are the tables and views on which the caller is known to have no row policy.
+	unfiltered map[catalog.Name]bool
 	// unanswered is a question about a view that the server could not be asked. A plan may do without.
 	unanswered error
 }
@@ -53,6 +55,7 @@ func (p *Planner) open(ctx context.Context, stmt *statement.Statement, who polic
 func (e *environment) request() rewrite.Request {
 	e.basis.settings = map[string]rewrite.Setting{}
 	e.basis.off = e.off.Load()
+	e.basis.rights.probes, e.unfiltered = map[string]probe{}, map[catalog.Name]bool{}
 	e.basis.params = map[string]param{}
 	e.basis.visible, e.basis.hidden = map[catalog.Name]*catalog.Table{}, map[catalog.Name]*catalog.Table{}
 	request := rewrite.Request{
@@ -137,17 +140,10 @@ func (e *environment) lookUp(names []catalog.Name) error {
 			e.restOnRights(asked)
 		} else {
 			e.basis.visible[name] = visible[name]
-			e.basis.fleeting = e.basis.fleeting || visible[name] == nil
+			e.basis.uncacheable = e.basis.uncacheable || visible[name] == nil
 		}
 	}
 	return nil
-}
-
-// restOnRights notes that the plan lasts only while the caller's rights are those of that time.
-func (e *environment) restOnRights(asked time.Time) {
-	if e.basis.rightsAsked.IsZero() || asked.Before(e.basis.rightsAsked) {
-		e.basis.rightsAsked = asked
-	}
 }
 
 func (e *environment) expireBy(deadline time.Time) {
@@ -162,7 +158,7 @@ func (e *environment) matching(pattern rewrite.Pattern) ([]rewrite.Name, error) 
 	for _, view := range slices.Compact([]*catalog.View{e.view, e.view.Privileged()}) {
 		found, err := view.Matching(e.ctx, pattern)
 		if catalog.AccountFailed(err) && e.view.SeesAllOf(e.ctx, pattern) {
-			e.basis.fleeting = true
+			e.basis.uncacheable = true
 			continue
 		}
 		if err != nil {

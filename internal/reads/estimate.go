@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/memo"
@@ -59,6 +60,8 @@ const (
 	smallDiscount = 5
 	// estimateTimeout bounds the wait of a statement for all of its estimates.
 	estimateTimeout = 3 * time.Second
+	// quotaAge is how long a plan lasts that a quota has left without estimates.
+	quotaAge = time.Minute
 	// rowsPerLookup is about how many rows cost as much to merge as one scattered key, or one part, does to look up.
 	rowsPerLookup = 10_000
 )
@@ -143,7 +146,18 @@ func (e *environment) rows(query string) uint64 {
 
 // estimate asks for a number, unless a statement of this shape has. Questions that differ only in literals share it, if size is the same.
 func (e *environment) estimate(sql string, size int) *estimate {
-	key := offerKey{e.shape, e.hash(sqltext.Scan(sql)) + uint64(size)}
+	// An estimate only saves cost, so none may use up a quota. The rows that its subqueries read always count.
+	quota := e.view.Quota(e.ctx)
+	if quota.Other || quota.Queries && !e.explainsUncounted() {
+		e.expireBy(e.catalog.Now().Add(quotaAge))
+		return new(estimate)
+	}
+	if quota.Queries && strings.HasPrefix(sql, explainEstimate) {
+		sql = statement.Uncounted("SELECT database, table, toString(parts), toString(rows) FROM ("+sql+")", "'', '', '', ''")
+	} else if quota.Queries {
+		sql = statement.Uncounted("SELECT toString(*) FROM ("+sql+")", "''")
+	}
+	key := offerKey{e.shape, sqltext.Scan(sql).Shape(e.seed) + uint64(size)}
 	last, found := e.estimates.Last(key)
 	known := last.Value
 	// While one statement renews an estimate, the others go on using it.
@@ -195,19 +209,11 @@ func measureOf(rows [][]string, err error) measure {
 
 // withParams writes the statement's parameters into a query of the planner's own.
 func (e *environment) withParams(sql string) string {
-	text := sqltext.Scan(sql)
-	var whole strings.Builder
-	var copied int32
-	for i := 0; i < len(text.Tokens); i++ {
-		if !text.IsParam(i) {
-			continue
+	return sqltext.Scan(sql).FillPlaceholders(func(p sqltext.Placeholder) string {
+		value, _, _ := e.stmt.Param(e.ctx, p.Name) // without it the query fails, like the statement
+		if p.Type == "Identifier" {
+			return sqltext.QuoteName(value)
 		}
-		last := text.Closing(i)
-		value, _, _ := e.stmt.Param(e.ctx, text.Value(i+1)) // without it the query fails, like the statement
-		kind := sql[text.At(i+2).End:text.At(last).Start]
-		fmt.Fprintf(&whole, "%sCAST(%s, %s)", sql[copied:text.At(i).Start],
-			sqltext.QuoteString(sqltext.Unescape(value)), sqltext.QuoteString(kind))
-		copied, i = text.At(last).End, last
-	}
-	return whole.String() + sql[copied:]
+		return fmt.Sprintf("CAST(%s, %s)", sqltext.QuoteString(sqltext.Unescape(value)), sqltext.QuoteString(p.Type))
+	})
 }

@@ -25,22 +25,23 @@ const (
 
 var errSyntax = errors.New("the server cannot parse the statement")
 
-// missedTable is the reason of a refusal for a table that the finder missed, or may have.
+// missedTable is the reason of a refusal for a table that package syntax missed, or may have.
 const missedTable = "syntax"
 
-// secondOpinion checks that the finder missed no table. The parser rejects valid
+// secondOpinion checks that package syntax missed no table. The parser rejects valid
 // SQL and has faults of its own, so the server settles what it cannot.
 func (e *environment) secondOpinion(text *sqltext.Text) (Path, error) {
 	if e.offline || e.who.AlwaysEventual() {
 		return ByFinder, nil
 	}
 	found := syntax.Parse(text)
-	if !found.Doubtful && !hasFrom(text) {
+	// The words alone decide this, so that it does not rest on the tree.
+	if !found.Doubtful && !text.HasKeyword("FROM") {
 		return ByFinder, nil
 	}
-	names, sql := e.tableNames(found), text.SQL
+	names, sql := tableNames(found), text.SQL
 	if len(sql) > maxParsedBytes {
-		sql = outline(found)
+		sql = found.Outline()
 	}
 	if !found.Doubtful && len(sql) <= maxParsedBytes && text.Depth <= maxParsedDepth {
 		if parsed, err := parserTables(sql); err == nil && missing(parsed, names) == "" {
@@ -50,38 +51,20 @@ func (e *environment) secondOpinion(text *sqltext.Text) (Path, error) {
 	return ByServer, e.askServer(found, names)
 }
 
-// hasFrom looks at the words alone, so that it does not rest on the finder.
-func hasFrom(text *sqltext.Text) bool {
-	for i := range text.Tokens {
-		if text.Is(i, "FROM") {
-			return true
-		}
-	}
-	return false
-}
-
-// tableNames spells the finder's tables as the parser and the server do.
-func (e *environment) tableNames(found *syntax.Statement) []string {
+// tableNames spells the tree's tables as the parser and the server do, with a parameter's own name for its value.
+func tableNames(found *syntax.Statement) []string {
 	var names []string
 	for _, source := range found.Sources {
 		if source.Kind != syntax.Table || source.In {
 			continue
 		}
-		name := placeholder(found, source.NameToken)
-		if source.DatabaseToken != syntax.None {
-			name = placeholder(found, source.DatabaseToken) + "." + name
+		name := source.Name.Text
+		if !source.Database.Absent() {
+			name = source.Database.Text + "." + name
 		}
 		names = append(names, name)
 	}
 	return names
-}
-
-// placeholder returns a name, with a parameter's own name for its value.
-func placeholder(found *syntax.Statement, i int) string {
-	if found.IsParam(i) {
-		return found.Value(i + 1)
-	}
-	return found.Value(i)
 }
 
 // missing returns a name that is listed more often than it was found.
@@ -134,14 +117,9 @@ func tableOf(source parser.Expr) []string {
 	return []string{table.Database.Name + "." + table.Table.Name}
 }
 
-// askServer compares the finder's tables with those of EXPLAIN AST.
+// askServer compares the tree's tables with those of EXPLAIN AST.
 func (e *environment) askServer(found *syntax.Statement, names []string) error {
-	// Parsing is the same for all, so no quota of the caller's is spent on it.
-	query := catalog.Query{SQL: "EXPLAIN AST " + outline(found)}
-	rows, err := e.view.Privileged().Ask(e.ctx, query)
-	if catalog.AccountFailed(err) {
-		rows, err = e.ask(query)
-	}
+	rows, err := e.explainAST(found)
 	switch {
 	case err != nil && !rejected(err):
 		return err
@@ -170,6 +148,22 @@ func (e *environment) askServer(found *syntax.Statement, names []string) error {
 	return nil
 }
 
+// explainAST spends no quota of the caller's where it can: parsing is the same for all.
+func (e *environment) explainAST(found *syntax.Statement) ([][]string, error) {
+	query := catalog.Query{SQL: "EXPLAIN AST " + found.Outline()}
+	if account := e.view.Privileged(); account != e.view {
+		if rows, err := account.Ask(e.ctx, query); !catalog.AccountFailed(err) {
+			return rows, err
+		}
+	}
+	if found.Kind == sqltext.Select && e.explainsUncounted() && e.view.Quota(e.ctx).Queries {
+		if rows, err := e.ask(catalog.Query{SQL: statement.Uncounted("SELECT explain FROM ("+query.SQL+")", "''")}); !rejected(err) {
+			return rows, err
+		}
+	}
+	return e.ask(query)
+}
+
 // asPrinted is the part of a name that EXPLAIN AST, which quotes nothing, shows for certain.
 func asPrinted(name string) string {
 	name, _, _ = strings.Cut(name, "\n")
@@ -184,58 +178,6 @@ func unlocated(name string) error {
 	}
 	return &statement.Refusal{
 		Reason: missedTable, Cause: cause, Remedy: "Quote the names that are keywords, or write that part of the statement another way",
-	}
-}
-
-// outline returns the statement for a parser: without its data, without parameters, which
-// would need values, and without the long lists and strings that make most large statements large.
-func outline(found *syntax.Statement) string {
-	const longString = 1024
-	var sql strings.Builder
-	if n := len(found.Selects); n > 0 && found.Selects[n-1].Implicit {
-		sql.WriteString("SELECT ")
-	}
-	copied := found.At(0).Start
-	for i := 0; i < len(found.Tokens); i++ {
-		last := i
-		var with string
-		switch {
-		case found.IsNameParam(i):
-			last, with = found.After(i)-1, sqltext.QuoteName(found.Value(i+1))
-		case found.IsParam(i):
-			last, with = found.After(i)-1, " 1 "
-		case found.Is(i, "[") || found.Is(i, "(") && found.Is(i-1, "IN"):
-			if last = lastOfLiterals(found.Text, i); last == i {
-				continue
-			}
-			with = found.Raw(i) + "1" + found.Raw(last)
-		case found.At(i).Kind == sqltext.String && len(found.Raw(i)) > longString:
-			with = "''"
-		default:
-			continue
-		}
-		sql.WriteString(found.SQL[copied:found.At(i).Start])
-		sql.WriteString(with)
-		i, copied = last, found.At(last).End
-	}
-	sql.WriteString(found.SQL[copied:found.At(len(found.Tokens)-1).End])
-	return sql.String()
-}
-
-// lastOfLiterals returns the closing bracket of a list that holds no word, or else the opening one.
-func lastOfLiterals(text *sqltext.Text, open int) int {
-	depth := 0
-	for i := open; ; i++ {
-		switch kind := text.At(i).Kind; {
-		case text.IsAny(i, "(", "["):
-			depth++
-		case text.IsAny(i, ")", "]"):
-			if depth--; depth == 0 {
-				return i
-			}
-		case kind != sqltext.String && kind != sqltext.Number && !text.IsAny(i, ",", "-"):
-			return open
-		}
 	}
 }
 

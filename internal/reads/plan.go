@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/policy"
@@ -23,6 +24,8 @@ type Plan struct {
 	// Window is how old an answer may be. It is zero unless every table has a
 	// window, and the answer is whole and depends on nothing else.
 	Window time.Duration
+	// Validator stands for the caller's grants and row policies. It is set with Window.
+	Validator answers.Validator
 	// Unkept says why a read of a table with a window has none.
 	Unkept Unkept
 	// MovingTime is set if every table's rule lets a time range move within the window.
@@ -35,11 +38,11 @@ type Plan struct {
 	Missing []catalog.Name
 	Path    Path
 
-	estimates   []*estimate
-	catalog     *catalog.Catalog
-	view        *catalog.View
-	definitions *definitions
-	began       time.Time
+	estimates []*estimate
+	catalog   *catalog.Catalog
+	view      *catalog.View
+	basis     *basis
+	began     time.Time
 }
 
 // Unkept is why the answer to a read cannot be kept, though one of its tables has a window. It is a metric label.
@@ -47,15 +50,17 @@ type Unkept string
 
 // The reasons that follow from the plan.
 const (
-	OtherTable Unkept = "other_table" // another of its tables is exact or eventual
-	Volatile   Unkept = "volatile"    // it depends on more than its tables, or may be cut short
-	NotExact   Unkept = "not_exact"   // `unsupported: pass` let it through
+	OtherTable    Unkept = "other_table" // another of its tables is exact or eventual
+	Volatile      Unkept = "volatile"    // it depends on more than its tables, or may be cut short
+	NotExact      Unkept = "not_exact"   // `unsupported: pass` let it through
+	OverQuota     Unkept = "quota"       // the check of row policies would count against the caller's quota
+	RightsUnknown Unkept = "rights"      // the caller's grants or row policies could not be checked, or have just changed
 )
 
 // Path is what settled which tables a statement reads. It is a metric label.
 type Path string
 
-// The paths, from the cheapest to the dearest.
+// The paths, from the cheapest to the most expensive.
 const (
 	Cached   Path = "cached" // an earlier statement of the same shape
 	ByFinder Path = "finder" // alone, for a statement that can read no table or needs nothing

@@ -86,7 +86,7 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 	if err != nil {
 		return nil, err
 	}
-	e.shape = shape{e.view, who, e.database, p.hash(text)}
+	e.shape = shape{e.view, who, e.database, text.Shape(p.seed)}
 	for _, v := range p.plans.variants(e.shape) {
 		// Some forms copy a filter, so a large statement is planned for itself.
 		if len(stmt.SQL) > maxCachedBytes || !v.basis.holds(e) {
@@ -102,7 +102,7 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 	if err != nil {
 		return nil, err
 	}
-	if !v.basis.fleeting && len(stmt.SQL) <= maxCachedBytes && len(v.result.SQL) <= 4*maxCachedBytes {
+	if !v.basis.uncacheable && len(stmt.SQL) <= maxCachedBytes && len(v.result.SQL) <= 4*maxCachedBytes {
 		p.plans.add(e.shape, v)
 	}
 	return e.issue(v, began), nil
@@ -111,21 +111,9 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 // issue returns a variant's plan for one statement.
 func (e *environment) issue(v *variant, began time.Time) *Plan {
 	plan := v.plan
-	plan.catalog, plan.view, plan.definitions, plan.began = e.catalog, e.view, &v.basis.definitions, began
+	plan.catalog, plan.view, plan.basis, plan.began = e.catalog, e.view, &v.basis, began
 	plan.Timezone = cmp.Or(e.setting("session_timezone").Value, e.server.Timezone)
 	return &plan
-}
-
-func (p *Planner) hash(text *sqltext.Text) uint64 {
-	var h maphash.Hash
-	h.SetSeed(p.seed)
-	for _, token := range text.Tokens {
-		_ = h.WriteByte(byte(token.Kind)) // a Hash never fails
-		if token.Kind != sqltext.String && token.Kind != sqltext.Number {
-			_, _ = h.WriteString(text.Source(token))
-		}
-	}
-	return h.Sum64()
 }
 
 func (e *environment) plan(text *sqltext.Text) (*variant, error) {
@@ -155,15 +143,24 @@ func (e *environment) plan(text *sqltext.Text) (*variant, error) {
 	if err != nil {
 		return nil, err
 	}
+	if text.Kind != sqltext.Select {
+		plan.Window = 0
+	} else if plan.Window > 0 && !e.offline {
+		if plan.Unkept = e.learnRights(); plan.Unkept == "" {
+			plan.Validator = e.basis.rights.validator()
+		} else {
+			plan.Window = 0
+		}
+	}
 	// A table that the caller cannot see is left to the server, which would give its stored rows the moment it is granted.
 	mayBeDenied := result.Volatile && len(e.basis.hidden) > 0
-	e.basis.fleeting = e.basis.fleeting || e.unanswered != nil || mayBeDenied
+	e.basis.uncacheable = e.basis.uncacheable || e.unanswered != nil || mayBeDenied
 	return &variant{result: result, plan: plan, basis: e.basis}, nil
 }
 
 // untouched leaves a statement to the server, which will say what is wrong with it.
 func untouched(text *sqltext.Text, path Path) *variant {
-	return &variant{plan: Plan{SQL: text.SQL, Path: path}, basis: basis{fleeting: true}}
+	return &variant{plan: Plan{SQL: text.SQL, Path: path}, basis: basis{uncacheable: true}}
 }
 
 func asStatementRefusal(r *rewrite.Refusal) *statement.Refusal {

@@ -128,7 +128,7 @@ func (x *exchange) Relay(ctx context.Context, attempt failover.Attempt, recordin
 	if attempt.Again && reply.isBusy() || m.data == nil && reply.failed() && x.job.CrowdedOut(reply.code(), string(reply.pending)) {
 		return pipeline.Result{}, reply.busy()
 	}
-	if err := x.job.Confirm(ctx); err != nil {
+	if err := x.job.Confirm(ctx, reply.code()); err != nil {
 		reply.abandon()
 		return pipeline.Result{}, err
 	}

@@ -32,7 +32,7 @@ func (r *request) Relay(ctx context.Context, attempt failover.Attempt, recording
 			!r.stmt.Opaque && r.job.CrowdedOut(code, e.Message)
 	}
 	if x.brief {
-		x.confirm = func() error { return r.job.Confirm(ctx) }
+		x.confirm = func(code proto.Error) error { return r.job.Confirm(ctx, code) }
 	}
 	if r.stmt.Opaque {
 		x.start = opaqueTables

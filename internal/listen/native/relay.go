@@ -35,7 +35,7 @@ type exchange struct {
 	// finish, if set, is called before out gets the reply's last byte.
 	finish func(pipeline.Result)
 	// confirm, if set, is called before out gets any of the first block or exception. Its error ends the query.
-	confirm func() error
+	confirm func(proto.Error) error
 	// onOpaque, if set, is called when the reply turns out to have no end that can be found.
 	onOpaque func()
 	// afterPacket, if set, is called whenever out has got a packet to its end.
@@ -172,7 +172,11 @@ func (r *relaying) confirmNext() error {
 	if code := protocol.ServerCode(next); code != protocol.ServerData && code != protocol.ServerException {
 		return nil
 	}
-	err := r.confirm()
+	var failure proto.Error
+	if protocol.ServerCode(next) == protocol.ServerException {
+		failure = proto.Error(r.up.Reader.PeekExceptionCode())
+	}
+	err := r.confirm(failure)
 	r.confirm, r.unconfirmed = nil, err != nil
 	if err != nil {
 		return cmp.Or(r.up.Reader.Flush(), err)

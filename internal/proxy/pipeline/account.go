@@ -10,13 +10,11 @@ import (
 	"time"
 
 	"github.com/ClickHouse/ch-go"
-	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
-	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // Outcome is what the proxy did with a statement. It is a metric label.
@@ -105,7 +103,7 @@ func (j *Job) Finish(result Result) {
 	}
 	j.finished = true
 	if j.change != nil {
-		j.change.End(j.mayHaveRun(result))
+		j.change.End(j.upstream != nil, result.Code)
 	}
 	if j.insert != nil && j.decided {
 		j.insert.Finish(insert.Outcome{Upstream: j.upstream, QueryID: j.QueryID, Failed: result.Failed, Deduplicated: result.Deduplicated})
@@ -118,21 +116,6 @@ func (j *Job) Finish(result Result) {
 	j.count(record)
 	j.pipeline.recent.add(record)
 	j.log(record)
-}
-
-// beforeRunning are the errors with which a server turns a statement away whole.
-var beforeRunning = []proto.Error{
-	proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser, proto.ErrIPAddressNotAllowed,
-	proto.ErrSyntaxError, proto.ErrReadonly, proto.ErrQueryIsProhibited,
-}
-
-// mayHaveRun is true of most statements that failed, since they may have done a part of their work.
-func (j *Job) mayHaveRun(result Result) bool {
-	if j.upstream == nil || slices.Contains(beforeRunning, result.Code) {
-		return false
-	}
-	// The parts of PARALLEL WITH have their grants checked one by one.
-	return result.Code != proto.ErrAccessDenied || j.text.Kind == sqltext.Other
 }
 
 func (j *Job) count(record Record) {

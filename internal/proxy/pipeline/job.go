@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
@@ -138,18 +139,28 @@ func (j *Job) beginAgain() error {
 	return j.Memory.Take(j.planningBytes)
 }
 
-// Confirm is called when the server begins its answer, and before the client gets any of it.
-// After an error the answer is dropped: the statement was planned for tables that have changed.
-func (j *Job) Confirm(ctx context.Context) error {
+// Confirm is called when the server begins its answer, with the code of its exception or 0, and before the
+// client gets any of it. After an error the answer is dropped: the statement was planned for tables that have changed.
+func (j *Job) Confirm(ctx context.Context, code proto.Error) error {
 	if !j.ReadOnly {
 		return nil
 	}
-	return j.confirmPlan(ctx)
+	// SQL that was written for another definition can fail in many ways, such as FINAL on a plain table.
+	return j.confirmPlan(ctx, code != 0 && !slices.Contains(unrelatedToPlan, code) && j.outcome() == Rewritten)
 }
 
-func (j *Job) confirmPlan(ctx context.Context) error {
-	if j.read == nil || j.Policy.DryRun {
+var unrelatedToPlan = []proto.Error{
+	proto.ErrQueryWasCancelled, proto.ErrTimeoutExceeded, proto.ErrTooManySimultaneousQueries, proto.ErrQuotaExpired,
+	proto.ErrMemoryLimitExceeded, proto.ErrAuthenticationFailed,
+}
+
+// confirmPlan looks for DDL through this instance, and with askServer for DDL past it too.
+func (j *Job) confirmPlan(ctx context.Context, askServer bool) error {
+	switch {
+	case j.read == nil || j.Policy.DryRun:
 		return nil
+	case askServer && j.read.Outdated(ctx):
+		return reads.ErrOvertaken
 	}
 	return j.read.Confirm(ctx)
 }
@@ -160,7 +171,7 @@ func (j *Job) Decided() bool { return j.decided }
 func (j *Job) execute(ctx context.Context) (Result, error) {
 	if !j.ReadOnly {
 		// What cannot be repeated is confirmed as late as it can be.
-		if err := j.confirmPlan(ctx); err != nil {
+		if err := j.confirmPlan(ctx, true); err != nil {
 			return Result{}, err
 		}
 		if j.stmt.Session != nil {
@@ -168,7 +179,7 @@ func (j *Job) execute(ctx context.Context) (Result, error) {
 		}
 	}
 	if j.text.Kind.ChangesSchema() {
-		j.change = j.pipeline.config.Catalog.Begin(j.text)
+		j.change = j.pipeline.config.Catalog.Begin(ctx, j.stmt, j.text)
 	}
 	switch {
 	case j.insert != nil && j.insert.WantsToken && !j.stmt.Opaque:

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 
+	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/reads/answers"
 )
 
@@ -29,6 +30,12 @@ func (j *Job) share(ctx context.Context) (Result, error) {
 func (j *Job) relayRecorded(ctx context.Context, recording *answers.Recording) (Result, error) {
 	// After a panic, this frees the readers who wait for the answer.
 	defer func() { _ = recording.Finish(answers.Failed) }()
+	// The validator may be a few seconds old. Rows read under a grant that came and went since must not be kept under it.
+	if !j.read.RightsHold(ctx) {
+		_ = recording.Finish(answers.Failed) // it has no client yet
+		j.unkept = reads.RightsUnknown
+		return j.relay(ctx, nil)
+	}
 	result, err := j.relay(ctx, recording)
 	ending := answers.Failed
 	switch {

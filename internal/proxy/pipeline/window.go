@@ -46,9 +46,10 @@ func (j *Job) chooseWindow() {
 	if j.window == 0 || len(j.stmt.SQL) > maxRangeBytes {
 		return
 	}
+	_, hasLimit := j.stmt.Setting("limit")
 	found := timerange.Find(j.text, j.stmt.Params, cmp.Or(timerange.Zone(plan.Timezone), time.UTC))
 	switch {
-	case !found.EndsNear(time.Now(), j.window+clockSkew):
+	case !found.EndsNear(time.Now(), j.window+clockSkew), found.Paged, hasLimit:
 	case plan.MovingTime:
 		j.moving = &found
 	default:
@@ -63,11 +64,13 @@ func (j *Job) sharedRead() answers.Read {
 	if j.stmt.NoCache {
 		earliest = append(earliest, j.pipeline.config.Catalog.Now())
 	}
-	read := answers.Read{Key: answers.KeyOf(j.stmt, format...), Oldest: slices.MaxFunc(earliest, time.Time.Compare), Planned: j.began}
+	read := answers.Read{
+		Key: answers.KeyOf(j.stmt, format...), Validator: j.read.Validator, Oldest: slices.MaxFunc(earliest, time.Time.Compare), Planned: j.began,
+	}
 	if j.moving != nil {
 		timeless := *j.stmt
 		timeless.SQL, timeless.Params = j.moving.SQL, j.moving.Params
-		read.Moving = &answers.Moving{Key: answers.KeyOf(&timeless, format...), Times: j.moving.Times, Slack: j.window}
+		read.Moving = &answers.Moving{Key: answers.KeyOf(&timeless, format...), Range: *j.moving, Slack: j.window}
 	}
 	return read
 }

@@ -4,6 +4,7 @@ package answers
 
 import (
 	"context"
+	"crypto/sha256"
 	"math"
 	"net/http"
 	"sync"
@@ -20,13 +21,18 @@ import (
 // entryOverhead is charged for each answer's key, header and bookkeeping.
 const entryOverhead = 1024
 
+// Validator digests what an answer depends on besides its read, such as the caller's rights.
+// An answer serves only reads that have the validator of the read that ran it.
+type Validator [sha256.Size]byte
+
 // Answer is a complete reply, which must not be modified.
 type Answer struct {
 	Header  http.Header // nil on the native protocol
 	Reply   []byte
 	Started time.Time // when its query was sent
 
-	cache *Cache
+	validator Validator
+	cache     *Cache
 	// holders are the cache and the readers. Its bytes count until the last lets go. The cache's mu guards it.
 	holders int
 }
@@ -75,7 +81,8 @@ func New(limits policy.Cache, clock *memo.Clock, budget *memory.Budget, m *metri
 
 // Read is what a reader asks for.
 type Read struct {
-	Key Key
+	Key       Key
+	Validator Validator
 	// Moving, if set, lets the answer of a read with other times serve too.
 	Moving *Moving
 	// Oldest is the earliest that the answer's query may have started.
@@ -83,6 +90,10 @@ type Read struct {
 	// Planned is a real time before the read's SQL was decided on. SQL from before a
 	// Reset may not be exact after it, so its reply serves only its own client.
 	Planned time.Time
+}
+
+func (r Read) accepts(started time.Time, validator Validator) bool {
+	return validator == r.Validator && !started.Before(r.Oldest)
 }
 
 // Lookup returns an answer, which the caller must close, and waits for one that
@@ -93,13 +104,13 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 	defer c.mu.Unlock()
 	for found := "hit"; ; found = "shared" {
 		key := c.keyForLocked(read)
-		if answer, ok := c.stored.Get(key); ok && !answer.Started.Before(read.Oldest) {
+		if answer, ok := c.stored.Get(key); ok && read.accepts(answer.Started, answer.validator) {
 			answer.holders++
 			c.count(found)
 			return answer, nil, nil
 		}
 		flight := c.flights[key]
-		if flight == nil || flight.started.Before(read.Oldest) {
+		if flight == nil || !read.accepts(flight.started, flight.validator) {
 			break
 		}
 		if err := c.awaitLocked(ctx, flight); err != nil {
@@ -112,7 +123,7 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 	}
 	c.count("miss")
 	// The newest flight of a key is the one that is stored.
-	recording := &Recording{cache: c, key: read.Key, started: c.clock.Now(), settled: make(chan struct{})}
+	recording := &Recording{cache: c, key: read.Key, validator: read.Validator, started: c.clock.Now(), settled: make(chan struct{})}
 	if !read.Planned.Before(c.emptied) {
 		c.noteRangeLocked(read)
 		c.flights[read.Key] = recording

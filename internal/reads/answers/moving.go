@@ -17,7 +17,7 @@ const (
 type Moving struct {
 	// Key is that of the read without its times.
 	Key   Key
-	Times []time.Time
+	Range timerange.Range
 	// Slack is how far each time may be from that of the read whose answer it gets.
 	Slack time.Duration
 }
@@ -35,11 +35,12 @@ func (c *Cache) keyForLocked(read Read) Key {
 	}
 	ranges, _ := c.ranges.Get(read.Moving.Key)
 	for _, ran := range ranges {
-		if !timerange.MovedOn(ran.times, read.Moving.Times, read.Moving.Slack) {
+		if !read.Moving.Range.Follows(ran.times, read.Moving.Slack) {
 			continue
 		}
 		answer, kept := c.stored.Peek(ran.key)
-		if flight := c.flights[ran.key]; kept && !answer.Started.Before(read.Oldest) || flight != nil && !flight.started.Before(read.Oldest) {
+		flight := c.flights[ran.key]
+		if kept && read.accepts(answer.Started, answer.validator) || flight != nil && read.accepts(flight.started, flight.validator) {
 			return ran.key
 		}
 	}
@@ -60,6 +61,6 @@ func (c *Cache) noteRangeLocked(read Read) {
 		}
 		return !kept && c.flights[ran.key] == nil
 	})
-	ranges = slices.Insert(ranges, 0, ranRange{read.Key, read.Moving.Times})
+	ranges = slices.Insert(ranges, 0, ranRange{read.Key, read.Moving.Range.Times})
 	c.ranges.Add(read.Moving.Key, ranges[:min(len(ranges), maxRanges)])
 }

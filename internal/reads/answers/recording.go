@@ -24,11 +24,12 @@ type Recording struct {
 	// Header is stored with the reply. Set it before Finish.
 	Header http.Header
 
-	cache   *Cache
-	key     Key
-	started time.Time
-	settled chan struct{}
-	ending  Ending // set before settled is closed
+	cache     *Cache
+	key       Key
+	validator Validator
+	started   time.Time
+	settled   chan struct{}
+	ending    Ending // set before settled is closed
 
 	client   io.Writer
 	limit    int64
@@ -120,7 +121,7 @@ func (r *Recording) Finish(ending Ending) error {
 
 func (r *Recording) end(ending Ending) {
 	r.ended = true
-	reply := &Answer{Header: r.Header, Reply: r.reply, Started: r.started, cache: r.cache, holders: 1}
+	reply := &Answer{Header: r.Header, Reply: r.reply, Started: r.started, validator: r.validator, cache: r.cache, holders: 1}
 	r.cache.settle(r, ending, reply)
 	if r.grown != nil {
 		close(r.grown)

@@ -2,126 +2,82 @@ package timerange
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/datatype"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
-// role is what a statement does with a value.
+// role is what a statement does with a value. Of several, the greatest counts.
 type role uint8
 
 const (
-	other role = iota // an upper bound, or a value that may stand for one, such as an alias
+	either role = iota // a value that may stand for either bound, such as an alias
+	upper
 	lower
-	equal
+	fixed // something must equal it, or lie outside its range
 )
 
-// operand is a literal or a parameter.
-type operand struct {
-	first int // its token, or the opening brace
-	role  role
-	// typed tells that a function or a type makes a time of it, so that it may be a number.
-	typed bool
-	zone  *time.Location // if that function or type names one
+// roles are those of the arguments of each comparison.
+var roles = map[string][]role{
+	"less": {lower, upper}, "lessOrEquals": {lower, upper}, "greater": {upper, lower}, "greaterOrEquals": {upper, lower},
+	"between": {either, lower, upper},
 }
 
-var (
-	makesTime = regexp.MustCompile(`(?i)^(toDateTime|fromUnixTimestamp|FROM_UNIXTIME|parseDateTime(32|64)?BestEffort|toDate(32)?$)`)
-	digit     = regexp.MustCompile(`\d`)
-	fraction  = regexp.MustCompile(`\.0+`)
-)
+var fixesArguments = strings.Fields(`equals notEquals isDistinctFrom isNotDistinctFrom like ilike notLike notILike
+	in notIn globalIn globalNotIn has array not notBetween`)
 
-// bracket is an open bracket, with what it makes of the values right inside it.
-type bracket struct {
-	open      int
-	makesTime bool
-	role      role
-}
-
-// operands lists the literals and parameters of a text, in one pass.
-func operands(text *sqltext.Text) (found []operand) {
-	brackets := []bracket{{open: -1}}
-	for i := 0; i < len(text.Tokens); i++ {
-		within := brackets[len(brackets)-1]
-		switch kind := text.At(i).Kind; {
-		case text.IsParam(i), kind == sqltext.String, kind == sqltext.Number:
-			o, last := operand{first: i}, text.Closing(i)
-			if !text.IsParam(i) {
-				last = i
-			}
-			o.role = max(within.role, roleAt(text, i, last))
-			switch {
-			case last > i && strings.HasPrefix(text.Raw(i+3), "DateTime"):
-				o.typed, o.zone = true, zoneIn(text, i+3)
-			case text.Is(last+1, "::") && strings.HasPrefix(text.Raw(last+2), "DateTime"):
-				o.typed, o.zone = true, zoneIn(text, last+2)
-			case within.makesTime && i == within.open+1:
-				o.typed, o.zone = true, zoneIn(text, within.open-1)
-			}
-			found, i = append(found, o), last
-		case text.IsAny(i, "(", "["):
-			brackets = append(brackets, bracketAt(text, i, within))
-		case text.IsAny(i, ")", "]") && len(brackets) > 1:
-			brackets = brackets[:len(brackets)-1]
+func roleOf(e *syntax.Expr) (found role) {
+	for ; e.Parent != nil && !e.Parent.IsCall("and", "or"); e = e.Parent {
+		if e.Parent.IsCall(fixesArguments...) {
+			return fixed
+		}
+		if byPlace := roles[e.Parent.Name]; byPlace != nil {
+			found = max(found, byPlace[min(max(slices.Index(e.Parent.Args, e), 0), len(byPlace)-1)])
 		}
 	}
 	return found
 }
 
-// bracketAt gives the arguments of a call the role of the call, and the members of a list that of equals.
-func bracketAt(text *sqltext.Text, open int, within bracket) bracket {
-	b, call := bracket{open: open, role: within.role}, open-1
+var makesTime = regexp.MustCompile(`(?i)^(toDateTime|fromUnixTimestamp|FROM_UNIXTIME|parseDateTime(32|64)?BestEffort|toDate(32)?$)`)
+
+// conversion is what a type or a function says of a value.
+type conversion struct {
+	// toTime lets a number be a time.
+	toTime bool
+	zone   *time.Location // if it names one
+}
+
+// conversionOf looks at the call around a value, as in toDateTime64(1772344800123 / 1000, 3, 'UTC').
+func conversionOf(st *syntax.Statement, e *syntax.Expr) conversion {
+	if e.Parent.IsCall("divide") && e.Parent.Args[0] == e {
+		e = e.Parent
+	}
+	call := e.Parent
+	if call == nil || call.Kind != syntax.Call || len(call.Args) == 0 || call.Args[0] != e {
+		return conversion{}
+	}
+	last := call.Args[len(call.Args)-1]
 	switch {
-	case text.IsAny(open+1, "SELECT", "WITH"):
-		b.role = other
-	case text.Is(open, "["), text.IsAny(call, "IN", "equals", "notEquals", "has"):
-		b.role = equal
-	case text.At(call).Kind == sqltext.Word && !text.IsAny(call, "AND", "OR", "NOT", "WHERE", "PREWHERE", "BETWEEN"):
-		b.makesTime = makesTime.MatchString(text.Raw(call))
-		b.role = max(b.role, roleAt(text, call, nearClosing(text, open)))
-	default:
-		b.role = max(b.role, roleAt(text, open, nearClosing(text, open)))
+	case strings.EqualFold(call.Name, "CAST"):
+		return conversionTo(st.Literal(last))
+	case !makesTime.MatchString(call.Name):
+		return conversion{}
+	case last.Kind == syntax.String:
+		return conversion{true, Zone(st.Literal(last))}
 	}
-	return b
+	return conversion{toTime: true}
 }
 
-// nearClosing looks only as far as a conversion of one value can reach, which keeps the pass linear.
-func nearClosing(text *sqltext.Text, open int) int {
-	const reach = 32
-	depth := 0
-	for i := open; i < open+reach; i++ {
-		if text.IsAny(i, "(", "[") {
-			depth++
-		} else if text.IsAny(i, ")", "]") {
-			if depth--; depth == 0 {
-				return i
-			}
-		}
+func conversionTo(typeName string) conversion {
+	if kind := datatype.Parse(typeName); strings.HasPrefix(kind.Family, "DateTime") {
+		return conversion{true, Zone(kind.Zone)}
 	}
-	return len(text.Tokens)
-}
-
-// roleAt looks at the operators on either side of the tokens from first to last.
-func roleAt(text *sqltext.Text, first, last int) role {
-	equality := []string{"=", "==", "!=", "<>", "<=>", "IN", "LIKE", "ILIKE"}
-	switch {
-	case text.IsAny(first-1, equality...), text.IsAny(last+1, equality...):
-		return equal
-	case text.IsAny(first-1, ">", ">=", "BETWEEN", "FROM"), text.IsAny(last+1, "<", "<="):
-		return lower
-	}
-	return other
-}
-
-// zoneIn finds the time zone that is the last argument of the function or type at token name.
-func zoneIn(text *sqltext.Text, name int) *time.Location {
-	if last := nearClosing(text, name+1) - 1; text.Is(name+1, "(") && text.At(last).Kind == sqltext.String {
-		return Zone(text.Value(last))
-	}
-	return nil
+	return conversion{}
 }
 
 var (
@@ -151,14 +107,14 @@ var layouts = []string{time.DateTime, "2006-01-02T15:04:05", time.RFC3339, "2006
 // epoch is a time since 1970 in seconds, or in their thousandths, millionths or billionths.
 var epoch = regexp.MustCompile(`^(\d{10})(?:\.(\d{0,9})|(\d{3}|\d{6}|\d{9}))?$`)
 
-func (o operand) time(value string, zone *time.Location) (time.Time, bool) {
+func (c conversion) time(value string, zone *time.Location) (time.Time, bool) {
 	if parts := epoch.FindStringSubmatch(value); parts != nil {
 		seconds, _ := strconv.ParseInt(parts[1], 10, 64) // the pattern allows only digits
 		nanoseconds, _ := strconv.ParseInt((parts[2] + parts[3] + "000000000")[:9], 10, 64)
-		return time.Unix(seconds, nanoseconds), o.typed
+		return time.Unix(seconds, nanoseconds), c.toTime
 	}
-	if o.zone != nil {
-		zone = o.zone
+	if c.zone != nil {
+		zone = c.zone
 	}
 	for _, layout := range layouts {
 		if len(value) < len(time.DateTime) {

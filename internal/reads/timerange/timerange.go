@@ -2,12 +2,16 @@
 package timerange
 
 import (
+	"cmp"
 	"maps"
+	"regexp"
 	"slices"
-	"strings"
 	"time"
 
+	"chproxy-dedup/internal/sql/function"
+	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // maxTimes bounds what is kept of a read. A range has two, though a query may repeat them.
@@ -19,46 +23,83 @@ type Range struct {
 	SQL    string
 	Params map[string]string
 	Times  []time.Time
-	// End is the latest time that is not a lower bound. It is zero if there is none.
-	End time.Time
+	// Start is the earliest time that is not an upper bound, and End the latest that is not a lower one. Either may be zero.
+	Start, End time.Time
+	// Paged tells that the read takes a limited number of rows, so that a time may be the cursor of a page.
+	Paged bool
+	// limited tells that it takes a limited number of groups. Pages of those have one start, and ends that differ.
+	limited bool
 }
 
 // Find takes out of a read the literals and parameters that are sure to be times, other than
 // those that something must equal. zone is that of a time which names none.
 func Find(text *sqltext.Text, params map[string]string, zone *time.Location) Range {
-	var r Range
-	var sql strings.Builder
-	var copied int32
-	moving, fixed := map[string]bool{}, map[string]bool{}
-	for _, operand := range operands(text) {
-		value, name := text.Value(operand.first), ""
-		if text.IsParam(operand.first) {
-			name = text.Value(operand.first + 1)
-			value = params[name]
+	r, st, editor := Range{Params: maps.Clone(params)}, syntax.Parse(text), splice.Statement(text)
+	// A parameter moves only if every use of it is a time.
+	otherUses, types := map[string]int{}, map[string]string{}
+	for _, p := range text.Placeholders() {
+		otherUses[p.Name]++
+		types[p.Name] = p.Type
+	}
+	for _, s := range st.Selects {
+		if s.Limit != nil || s.Other { // Other covers TOP, OFFSET and FETCH
+			r.limited, r.Paged = true, r.Paged || !aggregates(s)
 		}
-		at, isTime := operand.time(value, zone)
-		if !isTime || operand.role == equal || len(r.Times) == maxTimes {
-			fixed[name] = true
-			continue
-		}
-		r.Times = append(r.Times, at)
-		if operand.role != lower && at.After(r.End) {
-			r.End = at
-		}
-		if moving[name] = true; name == "" {
-			sql.WriteString(text.SQL[copied:text.At(operand.first).Start])
-			sql.WriteString(mark(text.Raw(operand.first)))
-			copied = text.At(operand.first).End
+		for e := range syntax.Walk(s.Roots()...) {
+			switch e.Kind {
+			case syntax.String, syntax.Number:
+				if r.add(st.Literal(e), conversionOf(st, e), roleOf(e), zone) {
+					editor.Replace(e.Span, splice.Raw(mark(st.Spelling(e.Span))))
+				}
+			case syntax.Parameter:
+				if r.add(params[e.Name], cmp.Or(conversionTo(types[e.Name]), conversionOf(st, e)), roleOf(e), zone) {
+					otherUses[e.Name]--
+				}
+			}
 		}
 	}
-	r.SQL, r.Params = sql.String()+text.SQL[copied:], maps.Clone(params)
-	for name, value := range params {
-		if moving[name] && !fixed[name] {
-			r.Params[name] = mark(value)
+	for name, uses := range otherUses {
+		if uses == 0 {
+			r.Params[name] = mark(params[name])
 		}
 	}
+	r.SQL = editor.Template().SQL()
 	return r
 }
+
+// add reports whether a value is a time that may move.
+func (r *Range) add(value string, converted conversion, used role, zone *time.Location) bool {
+	at, isTime := converted.time(value, zone)
+	if !isTime || used == fixed || len(r.Times) == maxTimes {
+		return false
+	}
+	r.Times = append(r.Times, at)
+	if used != lower && at.After(r.End) {
+		r.End = at
+	}
+	if used != upper && (r.Start.IsZero() || at.Before(r.Start)) {
+		r.Start = at
+	}
+	return true
+}
+
+// aggregates reports whether the rows of a SELECT are groups, its own or those of its one subquery.
+func aggregates(s *syntax.Select) bool {
+	if s == nil {
+		return false
+	}
+	for e := range syntax.Walk(s.Items...) {
+		if e.Kind == syntax.Call && function.Of(e.Name).Aggregate && (e.Modifiers == nil || !e.Modifiers.Over) {
+			return true
+		}
+	}
+	return s.GroupBy != nil || len(s.Sources) == 1 && aggregates(s.Sources[0].Query.Single())
+}
+
+var (
+	digit    = regexp.MustCompile(`\d`)
+	fraction = regexp.MustCompile(`\.0+`)
+)
 
 // mark keeps a literal's form up to its seconds, since that decides its type. A fraction
 // comes and goes, as programs drop its last zeros.
@@ -66,29 +107,25 @@ func mark(literal string) string {
 	return "\x00" + fraction.ReplaceAllLiteralString(digit.ReplaceAllLiteralString(literal, "0"), "")
 }
 
-// EndsNear reports whether the range ends within slack of a time.
+// EndsNear reports whether the range has both ends, and ends within slack of a time.
 func (r Range) EndsNear(now time.Time, slack time.Duration) bool {
-	return !r.End.IsZero() && r.End.Sub(now).Abs() <= slack
+	return !r.Start.IsZero() && r.Start.Before(r.End) && r.End.Sub(now).Abs() <= slack
 }
 
-// rounding is how far two times can drift apart when each is cut to whole seconds.
-const rounding = 2 * time.Second
-
-// MovedOn reports whether next are the times of the same question as earlier, asked at most slack later.
-// Both are from reads of the same SQL. A range of another length is another question, and so
-// is one that lies mostly beside the earlier one or ends before it, such as the next page of a list.
-func MovedOn(earlier, next []time.Time, slack time.Duration) bool {
+// Follows reports whether the read asks the same question as one with the earlier times, at most slack later: a range
+// of the same length, or a longer one from the same start, as in "today so far". Both are from reads of the same SQL.
+func (r Range) Follows(earlier []time.Time, slack time.Duration) bool {
+	next := r.Times
 	if len(earlier) != len(next) || len(next) == 0 {
 		return false
 	}
-	first, last := slices.MinFunc(next, time.Time.Compare), slices.MaxFunc(next, time.Time.Compare)
-	if length := last.Sub(first); length > 0 {
-		slack = min(slack, length/2)
-	}
-	step := last.Sub(slices.MaxFunc(earlier, time.Time.Compare))
-	return step > -rounding && slices.EqualFunc(earlier, next, func(was, is time.Time) bool {
-		// A start may stay where it is, as in "today so far".
+	end := slices.MaxFunc(next, time.Time.Compare)
+	length, step := end.Sub(slices.MinFunc(next, time.Time.Compare)), end.Sub(slices.MaxFunc(earlier, time.Time.Compare))
+	// A program may read its clock once for each end, or write one time in seconds and in milliseconds.
+	jitter := min(time.Second, length/1000)
+	// Viewers can overtake each other. A range that lies mostly beside the earlier one is another question.
+	return step > -jitter && step <= min(slack, length/2) && slices.EqualFunc(earlier, next, func(was, is time.Time) bool {
 		moved := is.Sub(was)
-		return moved == 0 || moved.Abs() <= slack && (moved-step).Abs() < rounding
+		return moved == 0 && (step == 0 || step > 0 && !r.limited) || moved != 0 && (moved-step).Abs() < jitter
 	})
 }

@@ -87,6 +87,8 @@ func appendRows(rows [][]string, columns proto.Results) ([][]string, error) {
 				row[j] = data.Row(i)
 			case *proto.ColUInt8:
 				row[j] = fmt.Sprint(data.Row(i))
+			case *proto.ColUInt16:
+				row[j] = fmt.Sprint(data.Row(i))
 			case *proto.ColUInt32:
 				row[j] = fmt.Sprint(data.Row(i))
 			case *proto.ColUInt64:

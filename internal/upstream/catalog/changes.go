@@ -6,6 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
@@ -35,8 +38,8 @@ type changeLog struct {
 }
 
 // Begin is called before a statement whose kind ChangesSchema is sent. The caller must End it.
-func (c *Catalog) Begin(text *sqltext.Text) *Change {
-	change := &Change{scope: scopeOf(text), catalog: c, done: make(chan struct{})}
+func (c *Catalog) Begin(ctx context.Context, stmt *statement.Statement, text *sqltext.Text) *Change {
+	change := &Change{scope: c.scopeOf(ctx, stmt, text), catalog: c, done: make(chan struct{})}
 	log := &c.changes
 	log.mu.Lock()
 	defer log.mu.Unlock()
@@ -44,16 +47,36 @@ func (c *Catalog) Begin(text *sqltext.Text) *Change {
 	return change
 }
 
+var (
+	// beforeRunning are the errors with which a server turns a statement away whole.
+	beforeRunning = []proto.Error{
+		proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser, proto.ErrIPAddressNotAllowed,
+		proto.ErrSyntaxError, proto.ErrReadonly, proto.ErrQueryIsProhibited, proto.ErrUnknownSetting, proto.ErrSettingConstraintViolation,
+		proto.ErrUnknownQueryParameter, proto.ErrBadQueryParameter, proto.ErrTooDeepAst, proto.ErrTooBigAst, proto.ErrQuotaExpired,
+		proto.ErrTooManySimultaneousQueries, proto.ErrQueryWithSameIDIsAlreadyRunning, proto.ErrClusterDoesntExist,
+	}
+	// beforeAStep are those with which it turns one step away. It checks the grants of all steps first, except with PARALLEL WITH.
+	beforeAStep = []proto.Error{
+		proto.ErrAccessDenied, proto.ErrUnknownDatabase, proto.ErrUnknownTable, proto.ErrDatabaseAlreadyExists, proto.ErrTableAlreadyExists,
+		proto.ErrUnknownStorage, proto.ErrUnknownType, proto.ErrUnknownIdentifier, proto.ErrUnknownFunction, proto.ErrDuplicateColumn,
+		proto.ErrNotFoundColumnInBlock, proto.ErrNotImplemented, proto.ErrSupportIsDisabled,
+	}
+)
+
 // End retires what was known of the statement's tables, unless it is sure to have done nothing.
-func (change *Change) End(mayHaveRun bool) {
+// code is that of the server's exception, or 0. A statement that failed may have done a part of its work.
+func (change *Change) End(sent bool, code proto.Error) {
 	c, log := change.catalog, &change.catalog.changes
 	defer close(change.done)
 	log.mu.Lock()
 	defer log.mu.Unlock()
 	log.running = slices.DeleteFunc(log.running, func(other *Change) bool { return other == change })
-	if !mayHaveRun {
+	rejected := slices.Contains(beforeRunning, code) || slices.Contains(beforeAStep, code) && !change.steps ||
+		code == proto.ErrAccessDenied && !change.parallel
+	if !sent || rejected || len(change.tables) == 0 {
 		return
 	}
+	change.harmless = change.harmless || code != 0 && !change.steps
 	change.ended = c.Now()
 	if log.ended = append(log.ended, change); len(log.ended) > maxChanges {
 		log.forgotten, log.ended = log.ended[0].ended, log.ended[1:]

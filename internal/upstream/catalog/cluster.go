@@ -1,13 +1,18 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/pool"
 )
 
 // Cluster is a layout in the server's remote_servers.
@@ -25,15 +30,35 @@ func (v *View) Cluster(ctx context.Context, name string) (*Cluster, error) {
 
 var macro = regexp.MustCompile(`\{(\w+)\}`)
 
-// ClusterSQL returns an expression for a cluster's name, in which the server expands the macros.
-func ClusterSQL(name string) string {
-	return "concat(''," + macro.ReplaceAllString(sqltext.QuoteString(name), "', getMacro('$1'), '") + ")"
+// ClusterName expands the macros in a cluster's name, as a server does. With a nil upstream, any will do.
+func (v *View) ClusterName(ctx context.Context, upstream *pool.Upstream, name string) (string, error) {
+	if !macro.MatchString(name) {
+		return name, nil
+	}
+	subject := fmt.Sprintf("cluster name %p %s", upstream, name)
+	expanded, err := cached(ctx, v, subject, v.catalog.since(watchedAge), func(v *View, ctx context.Context) (*string, error) {
+		calls := macro.ReplaceAllString(sqltext.QuoteString(name), "', getMacro('$1'), '")
+		rows, err := v.Rows(ctx, upstream, "SELECT [concat("+calls+")] AS fields")
+		if ch.IsErr(err, proto.ErrAccessDenied) {
+			// From 26.9 on, getMacro needs SELECT ON system.macros. This needs only system.clusters, but a quota counts it.
+			rows, err = v.Ask(ctx, Query{SQL: "SHOW CLUSTER " + sqltext.QuoteString(name), Upstream: upstream})
+		}
+		if len(rows) == 0 {
+			return nil, err
+		}
+		return &rows[0][0], nil
+	})
+	return *cmp.Or(expanded, &name), err
 }
 
 func (v *View) readCluster(ctx context.Context, name string) (*Cluster, error) {
+	name, err := v.ClusterName(ctx, nil, name)
+	if err != nil {
+		return nil, err
+	}
 	rows, err := v.Rows(ctx, nil, `SELECT [toString(shard_num),
   concat(if(host_address = '', host_name, host_address), ':', toString(port))] AS fields
- FROM system.clusters WHERE cluster = `+ClusterSQL(name))
+ FROM system.clusters WHERE cluster = `+sqltext.QuoteString(name))
 	if len(rows) == 0 {
 		return nil, err
 	}

@@ -2,19 +2,22 @@ package catalog
 
 import (
 	"context"
+	"crypto/sha256"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
 
+	"chproxy-dedup/internal/sql/ddl"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
 // grants are what SHOW GRANTS proves of a login. It may have more, and then the server is asked as that login.
 type grants struct {
-	lines []string
-	roles []string
+	digest [sha256.Size]byte // of the lines
+	roles  []string
 	// sees is where every column shows in system.columns, and reads where each may be selected.
 	sees, reads coverage
 	// explains tells that the login may select from an EXPLAIN.
@@ -61,6 +64,12 @@ func (v *View) SeesAllOf(ctx context.Context, pattern Pattern) bool {
 	return granted.sees.covers(within)
 }
 
+// MayRead reports that the login is sure to be granted every column of a table.
+func (v *View) MayRead(ctx context.Context, table Name) bool {
+	granted, err := v.grants(ctx)
+	return err == nil && granted.reads.covers(table)
+}
+
 // MaySelectFromExplain reports whether SELECT ... FROM (EXPLAIN ...) is sure to be allowed.
 func (v *View) MaySelectFromExplain(ctx context.Context) bool {
 	granted, err := v.grants(ctx)
@@ -68,7 +77,11 @@ func (v *View) MaySelectFromExplain(ctx context.Context) bool {
 }
 
 func (v *View) grants(ctx context.Context) (*grants, error) {
-	return cached(ctx, v, "grants", v.RightsSince(ctx, MaxAge), (*View).readGrants)
+	return v.grantsSince(ctx, time.Time{})
+}
+
+func (v *View) grantsSince(ctx context.Context, since time.Time) (*grants, error) {
+	return cached(ctx, v, "grants", latest(since, v.RightsSince(ctx, MaxAge)), (*View).readGrants)
 }
 
 // readGrants needs no grant itself, and no quota counts it.
@@ -105,60 +118,29 @@ func (v *View) readGrants(ctx context.Context) (*grants, error) {
 	return found, nil
 }
 
-// parseGrants reads lines such as "GRANT SELECT(a), INSERT ON db.* TO u". A revoke
-// counts against the grants of every role, and one that is not understood against all.
+// parseGrants counts a revoke against the grants of every role, and against the whole of its scope.
 func parseGrants(lines []string) *grants {
-	g := &grants{lines: lines}
+	g := &grants{digest: sha256.Sum256([]byte(strings.Join(lines, "\n")))}
 	for _, line := range lines {
-		text := sqltext.Scan(line)
-		revoked := text.Is(0, "REVOKE")
-		var privileges, words []string
-		for i := 1; i < len(text.Tokens) && !text.IsAny(i, "TO", "FROM"); i++ {
-			switch {
-			case text.Is(i, "("):
-				if i = text.Closing(i); !revoked {
-					words = nil
-				}
-			case text.Is(i, ","):
-				privileges, words = append(privileges, strings.Join(words, " ")), nil
-			case text.Is(i, "ON"):
-				if scope, plain := scopeAt(text, i+1); plain || revoked {
-					g.note(append(privileges, strings.Join(words, " ")), scope, revoked)
-				}
-				privileges, words = nil, nil
-			default:
-				words = append(words, text.Raw(i))
+		privileges, revoked := ddl.ParseGrant(line)
+		for _, p := range privileges {
+			if revoked || !p.Partial {
+				g.note(p.Name, Name{Database: p.Database, Table: p.Table}, revoked)
 			}
 		}
 	}
 	return g
 }
 
-// scopeAt reads *.*, db.* or db.table. Any other scope, such as db*.*, is not plain.
-func scopeAt(text *sqltext.Text, i int) (scope Name, plain bool) {
-	if !text.Is(i+1, ".") || !text.IsAny(i+3, "TO", "FROM", ",") {
-		return Name{}, false
-	}
-	part := func(i int) string {
-		if text.Is(i, "*") {
-			return ""
-		}
-		return text.Value(i)
-	}
-	return Name{Database: part(i), Table: part(i + 2)}, true
-}
-
-func (g *grants) note(privileges []string, scope Name, revoked bool) {
-	has := func(names ...string) bool {
-		return slices.ContainsFunc(privileges, func(p string) bool { return p == "ALL" || slices.Contains(names, p) })
-	}
-	if has("SELECT") {
+func (g *grants) note(privilege string, scope Name, revoked bool) {
+	is := func(names ...string) bool { return privilege == "ALL" || slices.Contains(names, privilege) }
+	if is("SELECT") {
 		g.reads.note(scope, revoked)
 	}
-	if has("SELECT", "INSERT", "SHOW", "SHOW COLUMNS") {
+	if is("SELECT", "INSERT", "SHOW", "SHOW COLUMNS") {
 		g.sees.note(scope, revoked)
 	}
-	if has("CREATE", "CREATE ARBITRARY TEMPORARY TABLE", "CREATE TEMPORARY TABLE") {
+	if is("CREATE", "CREATE ARBITRARY TEMPORARY TABLE", "CREATE TEMPORARY TABLE") {
 		g.explains.note(scope, revoked)
 	}
 }

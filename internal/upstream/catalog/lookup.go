@@ -5,6 +5,11 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
+
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 // Table returns nil if there is no such table or the login cannot see it.
@@ -22,6 +27,35 @@ func (v *View) TableSince(ctx context.Context, name Name, since time.Time) (*Tab
 
 // TablesSince is TableSince for many tables at once. It leaves out those that are not there.
 func (v *View) TablesSince(ctx context.Context, names []Name, since time.Time) (map[Name]*Table, error) {
+	found, err := v.tablesSince(ctx, names, since)
+	if opened := v.openLazy(ctx, slices.Collect(maps.Values(found))); len(opened) > 0 {
+		var loaded map[Name]*Table
+		loaded, err = v.tablesSince(ctx, opened, v.catalog.Now())
+		maps.Copy(found, loaded)
+	}
+	return found, err
+}
+
+// openLazy has the server load the tables that lazy_load_tables has left as a TableProxy, without
+// an engine or keys, and returns those that it has. A login that may not do so cannot read them either.
+func (v *View) openLazy(ctx context.Context, tables []*Table) (opened []Name) {
+	for _, table := range tables {
+		if table.Engine != "TableProxy" {
+			continue
+		}
+		// The first needs a grant on any column, and no quota counts it. The second needs only SHOW COLUMNS.
+		name := table.Name.SQL()
+		for _, sql := range []string{statement.Uncounted("SELECT '' FROM "+name+" LIMIT 0", "''"), "DESCRIBE TABLE " + name} {
+			if _, err := v.Ask(ctx, Query{SQL: sql}); !ch.IsErr(err, proto.ErrAccessDenied) {
+				opened = append(opened, table.Name)
+				break
+			}
+		}
+	}
+	return opened
+}
+
+func (v *View) tablesSince(ctx context.Context, names []Name, since time.Time) (map[Name]*Table, error) {
 	found := make(map[Name]*Table, len(names))
 	if snapshot := v.catalog.snapshot.Load(); snapshot != nil {
 		for _, name := range names {
@@ -66,8 +100,15 @@ func (v *View) Tables(ctx context.Context) ([]*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := v.readTables(ctx, listing.Names)
-	var tables []*Table
+	tables, err := v.readSorted(ctx, listing.Names)
+	if len(v.openLazy(ctx, tables)) > 0 {
+		return v.readSorted(ctx, listing.Names)
+	}
+	return tables, err
+}
+
+func (v *View) readSorted(ctx context.Context, names []Name) (tables []*Table, _ error) {
+	found, err := v.readTables(ctx, names)
 	for _, name := range slices.SortedFunc(maps.Keys(found), Name.Compare) {
 		tables = append(tables, found[name].table)
 	}

@@ -2,8 +2,10 @@ package catalog
 
 import (
 	"context"
+	"crypto/sha256"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"chproxy-dedup/internal/sql/sqltext"
@@ -42,17 +44,43 @@ type rightsDigest []string
 
 // watchesRights reports that any change of the access rules up to MaxAge ago has moved rightsChanged.
 func (c *Catalog) watchesRights(ctx context.Context) bool {
+	return len(c.accessRules(ctx, time.Time{})) > 0
+}
+
+// accessRules come from a lookup that began after since, and within MaxAge. They are empty unless the account can read them.
+func (c *Catalog) accessRules(ctx context.Context, since time.Time) rightsDigest {
 	account := c.Account()
 	if account == nil {
-		return false
+		return nil
 	}
-	last := c.rights.Load()
-	life := MaxAge
-	if last != nil && len(*last) == 0 {
-		life = profileAge
+	since = latest(since, c.since(MaxAge))
+	if last := c.rights.Load(); last != nil && len(*last) == 0 {
+		since = c.since(profileAge)
 	}
-	digest, err := cached(ctx, account, "rights", c.since(life), (*View).readRights)
-	return err == nil && len(*digest) > 0
+	digest, err := cached(ctx, account, "rights", since, (*View).readRights)
+	if err != nil {
+		return nil
+	}
+	return *digest
+}
+
+// Rights stands for what a login may read.
+type Rights struct {
+	// Digest changes with the login's grants, and with CoverRowPolicies with anybody's grants, profile or row policies.
+	Digest           [sha256.Size]byte
+	CoverRowPolicies bool
+}
+
+// Rights come from a lookup that began after since, and within MaxAge. No quota counts it.
+func (v *View) Rights(ctx context.Context, since time.Time) (Rights, error) {
+	if rules := v.catalog.accessRules(ctx, since); len(rules) > 0 {
+		return Rights{sha256.Sum256([]byte(strings.Join(rules, "\n"))), true}, nil
+	}
+	granted, err := v.grantsSince(ctx, since)
+	if err != nil {
+		return Rights{}, err
+	}
+	return Rights{Digest: granted.digest}, nil
 }
 
 func (v *View) readRights(ctx context.Context) (*rightsDigest, error) {

@@ -34,6 +34,14 @@ var unhindered = func() []statement.Setting {
 	return settings
 }()
 
+// forSystemTables go with every lookup but that of the profile, which would show them as the user's own.
+var forSystemTables = slices.Concat(unhindered, []statement.Setting{
+	{Name: "allow_experimental_analyzer", Value: "1"}, // without which a quota counts the lookup
+	{Name: "compile_expressions", Value: "0"},
+	{Name: "force_index_by_date", Value: "0"}, {Name: "force_primary_key", Value: "0"}, {Name: "use_skip_indexes", Value: "0"},
+	{Name: "force_optimize_projection", Value: "0"}, {Name: "force_optimize_projection_name", Value: ""},
+})
+
 // oneRow has the fields of a source's rows, and any more, come through any profile, even a read-only one.
 //
 //   - They are packed into one row, which limit and max_result_rows leave whole.
@@ -68,7 +76,7 @@ func (v *View) Rows(ctx context.Context, upstream *pool.Upstream, sql string) ([
 func (v *View) rows(ctx context.Context, r request, sql string) (rows [][]string, err error) {
 	r.lookup, r.timeout = true, lookupTimeout
 	err = v.use(ctx, r, func(ctx context.Context, conn *connection) (err error) {
-		rows, err = conn.rows(ctx, oneRow("fields", "("+sql+")"), unhindered)
+		rows, err = conn.rows(ctx, oneRow("fields", "("+sql+")"), forSystemTables)
 		return err
 	})
 	if err != nil {

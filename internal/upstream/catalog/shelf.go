@@ -169,10 +169,10 @@ func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 		return nil
 	}
 	began := v.catalog.Now()
-	databases, tables := quotedParts(names)
-	filter := "database IN (" + databases + ")"
+	databases, tables := nameFilters(names)
+	filter := "database " + databases
 	if len(names) <= namesPerQuery {
-		filter += " AND name IN (" + tables + ")"
+		filter += " AND name " + tables
 	}
 	rows, err := v.Rows(ctx, nil, "SELECT [database, name, "+stampColumn+"] AS fields FROM system.tables WHERE "+filter)
 	if err != nil {

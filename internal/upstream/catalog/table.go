@@ -28,9 +28,9 @@ const stampColumn = `if(toUInt32(metadata_modification_time) BETWEEN 1 AND toUIn
 const tablesQuery = `SELECT arrayConcat(['table', ` + stampColumn + `,
   database, name, toString(uuid), engine, engine_full, sorting_key, primary_key,
   partition_key, sampling_key, create_table_query, as_select], dependencies_database, dependencies_table) AS fields
- FROM system.tables WHERE NOT is_temporary AND database IN (%[1]s) AND name IN (%[2]s)
+ FROM system.tables WHERE NOT is_temporary AND database %[1]s AND name %[2]s
  UNION ALL SELECT ['column', database, table, toString(position), name, type, default_kind, default_expression]
- FROM system.columns WHERE database IN (%[1]s) AND table IN (%[2]s)`
+ FROM system.columns WHERE database %[1]s AND table %[2]s`
 
 // namesPerQuery keeps a query's text and time small.
 const namesPerQuery = 1000
@@ -45,7 +45,7 @@ type stamped struct {
 func (v *View) readTables(ctx context.Context, names []Name) (map[Name]stamped, error) {
 	found := make(map[Name]stamped, len(names))
 	for some := range slices.Chunk(slices.SortedFunc(slices.Values(names), Name.Compare), namesPerQuery) {
-		databases, tables := quotedParts(some)
+		databases, tables := nameFilters(some)
 		rows, err := v.Rows(ctx, nil, fmt.Sprintf(tablesQuery, databases, tables))
 		if err != nil {
 			return nil, err
@@ -67,15 +67,18 @@ func (v *View) readTables(ctx context.Context, names []Name) (map[Name]stamped, 
 	return found, nil
 }
 
-// quotedParts returns two lists for IN, which the server applies before it opens a table.
-func quotedParts(names []Name) (databases, tables string) {
+// nameFilters returns two conditions, which the server applies before it opens a table. For an equality, newer ones list no others.
+func nameFilters(names []Name) (databases, tables string) {
 	list := func(part func(Name) string) string {
 		var parts []string
 		for _, name := range names {
 			parts = append(parts, part(name))
 		}
 		slices.Sort(parts)
-		return quotedList(slices.Compact(parts), sqltext.QuoteString)
+		if parts = slices.Compact(parts); len(parts) == 1 {
+			return "= " + sqltext.QuoteString(parts[0])
+		}
+		return "IN (" + quotedList(parts, sqltext.QuoteString) + ")"
 	}
 	return list(func(n Name) string { return n.Database }), list(func(n Name) string { return n.Table })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/pool"
 )
@@ -63,11 +64,14 @@ func (c *catchUp) find(ctx context.Context, cluster string, wanted member) (*poo
 }
 
 func (c *catchUp) layout(ctx context.Context, upstream *pool.Upstream, cluster string) ([]member, error) {
-	sql := layoutQuery + catalog.ClusterSQL(cluster)
 	members, err := asAnyLogin(c.caller, func(view *catalog.View) ([]member, error) {
 		key := question{upstream, view, cluster}
 		return c.layouts.get(ctx, key, c.arrived, catalog.MaxAge, func(ctx context.Context) (members []member, _ error) {
-			rows, err := view.Rows(ctx, upstream, sql)
+			name, err := view.ClusterName(ctx, upstream, cluster)
+			if err != nil {
+				return nil, err
+			}
+			rows, err := view.Rows(ctx, upstream, layoutQuery+sqltext.QuoteString(name))
 			for _, row := range rows {
 				members = append(members, member{row[0], row[1], row[2] == "1"})
 			}

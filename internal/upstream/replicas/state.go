@@ -75,12 +75,12 @@ func (s *state) troubleFor(text *sqltext.Text, stores []*catalog.Table) trouble 
 	for _, store := range stores {
 		found = found.or(s.tables[store.Name].trouble)
 	}
-	named := stores != nil
-	for i := range text.Tokens {
-		if stores != nil || !text.IsName(i) {
-			continue
-		}
-		if one, ok := s.byName[text.Value(i)]; ok {
+	if stores != nil {
+		return found
+	}
+	named := false
+	for word := range text.Words() {
+		if one, ok := s.byName[word]; ok {
 			found, named = found.or(one), true
 		}
 	}
