@@ -52,7 +52,7 @@ func workloadFile(b *testing.B, name string) string {
 func BenchmarkDashboard(b *testing.B) {
 	server := chtest.New(b, chtest.Options{})
 	check(b, server.RunScript(b.Context(), workloadFile(b, "schema")))
-	proxy := startProxy(b, dashboardRules, server)
+	proxy := startProxy(b, keepNothing+dashboardRules, server)
 	ask := func(to chtest.Endpoint, user, sql string) string {
 		answer, err := to.Post(b.Context(), user, url.Values{"database": {"dash"}, "wait_end_of_query": {"1"}}, sql)
 		check(b, err)

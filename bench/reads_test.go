@@ -42,9 +42,13 @@ func loadVersions(b *testing.B, server *chtest.Server, table, engine string) {
 // serverCPU sums all that a user has run since a moment, so the proxy's own
 // estimates and catalog lookups count against it.
 func serverCPU(b *testing.B, server *chtest.Server, user, since string) time.Duration {
+	return cpuOfQueries(b, server, "user = '"+user+"'", since)
+}
+
+func cpuOfQueries(b *testing.B, server *chtest.Server, condition, since string) time.Duration {
 	micros, err := strconv.Atoi(server.Must(b, "SYSTEM FLUSH LOGS", fmt.Sprintf(
 		`SELECT sum(ProfileEvents['UserTimeMicroseconds'] + ProfileEvents['SystemTimeMicroseconds']) FROM system.query_log
-		WHERE type = 'QueryFinish' AND user = '%s' AND query_start_time_microseconds > '%s'`, user, since)))
+		WHERE type = 'QueryFinish' AND %s AND query_start_time_microseconds > '%s'`, condition, since)))
 	check(b, err)
 	return time.Duration(micros) * time.Microsecond
 }
@@ -56,7 +60,7 @@ func BenchmarkExactForms(b *testing.B) {
 	server.Must(b, "CREATE DATABASE forms")
 	loadVersions(b, server, "forms.orders", "ReplacingMergeTree(v)")
 	loadVersions(b, server, "forms.log", "MergeTree")
-	proxy := startProxy(b, exactRules, server)
+	proxy := startProxy(b, keepNothing+exactRules, server)
 
 	const final = "forms.orders FINAL"
 	for _, c := range []struct {

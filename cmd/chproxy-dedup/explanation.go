@@ -22,6 +22,8 @@ type explained struct {
 	Window   string              `json:"window,omitempty"`
 	Moving   bool                `json:"moving_time,omitempty"`
 	Unkept   reads.Unkept        `json:"unkept,omitempty"`
+	Keepable bool                `json:"keepable,omitempty"`
+	Cause    string              `json:"unkept_cause,omitempty"`
 	Tables   []explainedTable    `json:"tables"`
 	Insert   string              `json:"insert,omitempty"`
 	Token    *insert.Explanation `json:"token,omitempty"`
@@ -41,6 +43,7 @@ type explainedTable struct {
 func printExplanation(out io.Writer, from *pipeline.Explanation, notes []string, asJSON bool) error {
 	e := explained{Caller: from.Caller, Outcome: from.Outcome, SQL: from.SQL, Settings: map[string]string{}, Tables: []explainedTable{}}
 	e.Notes, e.Moving, e.Unkept = notes, from.MovingTime, from.Unkept
+	e.Keepable, e.Cause = from.Keepable, from.UnkeptCause
 	if from.Refusal != nil {
 		e.Refusal = from.Refusal.Error()
 	}
@@ -65,7 +68,7 @@ func printExplanation(out io.Writer, from *pipeline.Explanation, notes []string,
 
 	text := cmp.Or(e.Refusal, strings.TrimSpace(e.SQL)) + "\n\n" + field("outcome", string(e.Outcome)) + field("caller", e.Caller) +
 		field("settings", strings.Join(settings, ", ")) + field("window", e.windowText()) +
-		field("not kept", string(e.Unkept)) + field("insert", e.Insert)
+		e.keptText() + field("insert", e.Insert)
 	if e.Token != nil {
 		text += "\n" + strings.TrimSpace(e.Token.String()) + "\n"
 	}
@@ -84,6 +87,18 @@ func (e explained) windowText() string {
 		return e.Window + ", also for a time range that has moved by as much"
 	}
 	return e.Window
+}
+
+func (e explained) keptText() string {
+	switch {
+	case e.Keepable && e.Window == "":
+		return field("kept", "while a check finds no change, if the read repeats and costs more than the check")
+	case e.Cause == "":
+		return field("not kept", string(e.Unkept))
+	case e.Window != "":
+		return field("not kept", string(e.Unkept)) + field("no check", e.Cause)
+	}
+	return field("not kept", string(e.Unkept)+": "+e.Cause)
 }
 
 func (t explainedTable) text() string {

@@ -138,6 +138,9 @@ func (p *Plan) Outdated(ctx context.Context) bool {
 	return !same && err == nil
 }
 
+// Began returns a time of the catalog's clock, after the statement arrived and before it was planned.
+func (p *Plan) Began() time.Time { return p.began }
+
 // Reach lists every table that the plan leads to, views and hidden ones too. It must not be shown to the caller.
 func (p *Plan) Reach() []catalog.Name { return p.basis.reach.Names }
 

@@ -16,6 +16,7 @@ import (
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
+	"chproxy-dedup/pool"
 	"chproxy-dedup/rewrite"
 )
 
@@ -169,6 +170,7 @@ type explanation struct {
 	catalog                  *catalog.Catalog
 	view                     *catalog.View
 	profile                  *catalog.Server
+	upstream                 *pool.Upstream // nil for any
 	database, query          string
 	definitions              uint64 // their digest
 	ofStoredTable, uncounted bool
@@ -176,7 +178,7 @@ type explanation struct {
 
 // get returns the answer from an EXPLAIN that began after since.
 func (x explanation) get(ctx context.Context, since time.Time) (*described, error) {
-	return catalog.Remember(ctx, x.view, fmt.Sprintf("describe %q %q %d", x.database, x.query, x.definitions), since, x.read)
+	return catalog.Remember(ctx, x.view, fmt.Sprintf("describe %p %q %q %d", x.upstream, x.database, x.query, x.definitions), since, x.read)
 }
 
 var (
@@ -230,5 +232,5 @@ func (x explanation) explain(ctx context.Context, query string, settings []state
 	if x.uncounted {
 		sql = statement.Uncounted("SELECT explain FROM ("+sql+")", "''")
 	}
-	return askValue(ctx, x.view, catalog.Query{SQL: sql, Database: x.database, Settings: settings, Timeout: describeTimeout})
+	return askValue(ctx, x.view, catalog.Query{SQL: sql, Database: x.database, Settings: settings, Upstream: x.upstream, Timeout: describeTimeout})
 }

@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads/answers"
+	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/policy"
@@ -28,6 +29,8 @@ type Plan struct {
 	Validator answers.Validator
 	// Unkept says why a read of a table with a window has none.
 	Unkept Unkept
+	// Keepable is set for an exact read whose rules let a check of its [Dependencies] stand in for running it.
+	Keepable bool
 	// MovingTime is set if every table's rule lets a time range move within the window.
 	MovingTime bool
 	// Timezone is that of a time in the statement which names none.
@@ -38,24 +41,16 @@ type Plan struct {
 	Missing []catalog.Name
 	Path    Path
 
+	volatile  bool
 	estimates []*estimate
 	catalog   *catalog.Catalog
 	view      *catalog.View
 	basis     *basis
 	began     time.Time
+	// These are the statement's, with its session's.
+	user, database string
+	settings       map[string]string
 }
-
-// Unkept is why the answer to a read cannot be kept, though one of its tables has a window. It is a metric label.
-type Unkept string
-
-// The reasons that follow from the plan.
-const (
-	OtherTable    Unkept = "other_table" // another of its tables is exact or eventual
-	Volatile      Unkept = "volatile"    // it depends on more than its tables, or may be cut short
-	NotExact      Unkept = "not_exact"   // `unsupported: pass` let it through
-	OverQuota     Unkept = "quota"       // the check of row policies would count against the caller's quota
-	RightsUnknown Unkept = "rights"      // the caller's grants or row policies could not be checked, or have just changed
-)
 
 // Path is what settled which tables a statement reads. It is a metric label.
 type Path string
@@ -108,7 +103,16 @@ func (e *environment) newPlan(result *rewrite.Result, path Path) Plan {
 		}
 	}
 	plan.chooseWindow(result)
+	plan.Keepable = slices.ContainsFunc(result.Reads, paysForExactness) && !slices.ContainsFunc(result.Reads, func(r rewrite.Read) bool {
+		return r.Passed != nil || r.Strategy != "" && r.Rule.Strategy != policy.StrategyAuto
+	})
+	plan.volatile = result.Volatile
 	return plan
+}
+
+// paysForExactness is also true of a table that the client reads with FINAL itself.
+func paysForExactness(r rewrite.Read) bool {
+	return r.Rule.Freshness != policy.Eventual && (r.Strategy != "" || engine.Of(r.Engine).Collapses())
 }
 
 func (p *Plan) chooseWindow(result *rewrite.Result) {
@@ -135,6 +139,7 @@ func (p *Plan) waive(rule policy.Read, missed *statement.Refusal) {
 	p.Tables = append(p.Tables, Table{
 		Caller: rule.Caller, Freshness: rule.Freshness.String(), Line: rule.Line, Reason: missed.Cause, Unsupported: missed.Reason,
 	})
+	p.Keepable = false
 	if p.Window > 0 {
 		p.Window, p.Unkept = 0, NotExact
 	}

@@ -15,6 +15,7 @@ import (
 
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/reads/shortcut"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/memo"
@@ -31,6 +32,7 @@ type Planner struct {
 	plainest   bool
 	plans      *planCache
 	estimates  *memo.Memo[offerKey, *estimate]
+	shortcuts  shortcut.Switches
 	off        atomic.Pointer[formsOff]
 }
 
@@ -75,6 +77,9 @@ func NewOfflinePlanner(c *catalog.Catalog) *Planner {
 // Charge counts the kept plans against a budget. Call it before the first plan.
 func (p *Planner) Charge(budget *memory.Budget) { p.plans.hold = budget.Cache(p.plans.evict) }
 
+// Shortcuts say which are turned off for which table.
+func (p *Planner) Shortcuts() *shortcut.Switches { return &p.shortcuts }
+
 // Reset frees the plans, which a new policy has no use for.
 func (p *Planner) Reset() { p.plans.purge() }
 
@@ -112,6 +117,7 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 func (e *environment) issue(v *variant, began time.Time) *Plan {
 	plan := v.plan
 	plan.catalog, plan.view, plan.basis, plan.began = e.catalog, e.view, &v.basis, began
+	plan.user, plan.database, plan.settings = e.stmt.Login.User, e.database, e.settings
 	plan.Timezone = cmp.Or(e.setting("session_timezone").Value, e.server.Timezone)
 	return &plan
 }
@@ -144,7 +150,7 @@ func (e *environment) plan(text *sqltext.Text) (*variant, error) {
 		return nil, err
 	}
 	if text.Kind != sqltext.Select {
-		plan.Window = 0
+		plan.Window, plan.Keepable = 0, false
 	} else if plan.Window > 0 && !e.offline {
 		if plan.Unkept = e.learnRights(); plan.Unkept == "" {
 			plan.Validator = e.basis.rights.validator()

@@ -28,7 +28,7 @@ func (x *exchange) WireFormat() []string {
 	r := x.request
 	format := []string{r.method}
 	for _, name := range handlerParams {
-		if name != "query" && name != "query_id" {
+		if name != "query" && name != "query_id" && !slices.Contains(sessionParams, name) {
 			format = append(format, r.params.only(name).encode())
 		}
 	}

@@ -29,6 +29,7 @@ type reply struct {
 	sent     *loan
 	buffer   []byte
 	release  func() // gives buffer back
+	size     int64  // of the body so far
 	pending  []byte // in buffer, not relayed yet
 	err      error  // what follows pending
 	onBreak  func() // runs on Close if the body was not read to its end
@@ -52,7 +53,7 @@ func (r *reply) fill() {
 	for r.pending = nil; len(r.pending) == 0 && r.err == nil; {
 		var n int
 		n, r.err = r.response.Body.Read(r.buffer)
-		r.pending = r.buffer[:n]
+		r.pending, r.size = r.buffer[:n], r.size+int64(n)
 	}
 }
 
@@ -121,6 +122,7 @@ func (x *exchange) relay(r *reply, recording *answers.Recording) pipeline.Result
 	whole := r.copyTo(body, flush)
 	result := resultOf(r.response.Header)
 	result.Code, result.Failed = r.code(), !whole || r.failed()
+	result.ReplyBytes = r.size
 	result.Abandoned = !whole && (r.err == nil || x.left())
 	x.client.aborted = !whole
 	return result

@@ -128,7 +128,8 @@ func (r *request) describe() error {
 	}
 	stmt := &r.statement
 	stmt.Protocol, stmt.ClientName = statement.HTTP, r.header.Get("User-Agent")
-	stmt.NoCache = strings.Contains(strings.ToLower(strings.Join(r.header["Cache-Control"], ",")), "no-cache")
+	stmt.NoCache = strings.Contains(strings.ToLower(strings.Join(r.header["Cache-Control"], ",")), "no-cache") ||
+		r.params.has("close_session") // which only the server can do
 	stmt.Database, _ = r.params.first("database")
 	if values := r.header["X-Clickhouse-Database"]; len(values) > 0 {
 		stmt.Database = values[0]

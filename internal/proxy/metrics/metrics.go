@@ -74,8 +74,8 @@ func New() *Metrics {
 	m.InsertReplays = m.counter("insert_replays_total", "Times that the proxy sent a spooled insert again.", "table")
 	m.InsertsUnknown = m.counter("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.", "table")
 
-	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window, by where the answer came from.", "result")
-	m.CacheUnkept = m.counter("cache_unkept_total", "Reads of a table with a window whose answer serves no other read, by cause.", "reason")
+	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window or a check, by where the answer came from.", "result")
+	m.CacheUnkept = m.counter("cache_unkept_total", "Reads with a freshness window, or worth a check, whose answer serves no other read, by cause.", "reason")
 	m.Connections = m.gauge("client_connections", "Open client connections.", "protocol")
 	m.ConnectionsRefused = m.counter("connections_refused_total", "Client connections that were turned away, by cause.", "reason")
 	m.ReadRetries = m.counter("read_retries_total", "Times that a read was sent again after an upstream failed.", "protocol")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -12,7 +11,6 @@ import (
 	"chproxy-dedup/internal/proxy/claims"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
-	"chproxy-dedup/internal/reads/timerange"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
@@ -33,9 +31,7 @@ type Decision struct {
 	caller string        // the metric label
 	read   *reads.Plan
 	insert *insert.Plan
-	window time.Duration // how old a kept answer may be; zero rules those out
-	unkept reads.Unkept
-	moving *timerange.Range // set if the answer to a slightly earlier range will do
+	sharing
 }
 
 // decide fills in the decision. A dry run notes a refusal by the policy, and sends the statement as it came.
@@ -114,7 +110,7 @@ func (j *Job) planRead(ctx context.Context, who policy.Identity) error {
 	if len(plan.Tables) > 0 {
 		j.caller = j.decidingTable().Caller
 	}
-	j.chooseWindow()
+	j.chooseWindow(ctx)
 	if j.stmt.Opaque && j.SQL != j.stmt.SQL {
 		return statement.OpaqueTables.Because("an uncompressed external table holds a type whose size cannot be worked out, " +
 			"so the tables after it are unknown and the read cannot be made exact")

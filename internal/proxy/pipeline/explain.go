@@ -41,11 +41,14 @@ type Explanation struct {
 	Window   time.Duration
 	// MovingTime is set if the answer to a slightly earlier time range will do.
 	MovingTime bool
-	// Unkept is why a read with a window is not kept.
-	Unkept  reads.Unkept
-	Tables  []reads.Table
-	Missing []catalog.Name // not there, or not visible
-	Insert  *insert.Plan   // nil unless the statement is one
+	// Keepable is set if a check can stand in for a repeat of the read, or renew its freshness window.
+	Keepable bool
+	// Unkept is why the answer is not kept. UnkeptCause says in words what rules a check out.
+	Unkept      reads.Unkept
+	UnkeptCause string
+	Tables      []reads.Table
+	Missing     []catalog.Name // not there, or not visible
+	Insert      *insert.Plan   // nil unless the statement is one
 }
 
 // Explain decides as a running proxy would with dry_run off, and sends nothing.
@@ -66,9 +69,18 @@ func Explain(ctx context.Context, current *policy.Policy, tables *catalog.Catalo
 	if err != nil {
 		return nil, err
 	}
+	var unchecked error
+	if j.mayShare() {
+		if unchecked = j.explainKeeping(ctx); unchecked != nil {
+			j.noteUnchecked(unchecked)
+		}
+	}
 	explanation := &Explanation{
 		Caller: j.caller, Outcome: j.outcome(), SQL: j.SQL, Settings: j.Settings, Window: j.window, Unkept: j.unkept,
 		MovingTime: j.moving != nil, Tables: j.tables(), Insert: j.insert,
+	}
+	if explanation.Keepable = j.mayShare() && unchecked == nil; unchecked != nil {
+		explanation.UnkeptCause = unchecked.Error()
 	}
 	if j.read != nil {
 		explanation.Missing = j.read.Missing

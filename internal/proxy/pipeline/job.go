@@ -62,6 +62,8 @@ type Result struct {
 	Unmeasured          bool
 	Deduplicated        bool // the server dropped inserted blocks as repeats
 	RowsRead, BytesRead uint64
+	// ReplyBytes is set over HTTP, where the server buffers a reply that is recorded.
+	ReplyBytes int64
 }
 
 // Complete reports whether the reply is a whole answer.
@@ -188,14 +190,21 @@ func (j *Job) execute(ctx context.Context) (Result, error) {
 		j.insert.Relay()
 	case j.isBroadcast():
 		return Result{}, j.broadcast(ctx)
-	case j.window > 0:
+	case j.mayShare():
 		return j.share(ctx)
 	}
 	return j.relay(ctx, nil)
 }
 
 // relay sends the statement until a server replies to it.
-func (j *Job) relay(ctx context.Context, recording *answers.Recording) (result Result, err error) {
+func (j *Job) relay(ctx context.Context, recording *answers.Recording) (Result, error) {
+	return j.try(ctx, func(ctx context.Context, attempt failover.Attempt) (Result, error) {
+		return j.client.Relay(ctx, attempt, recording)
+	})
+}
+
+// try makes one attempt after another along the statement's route.
+func (j *Job) try(ctx context.Context, send func(context.Context, failover.Attempt) (Result, error)) (result Result, err error) {
 	var key string
 	if j.insert != nil && !j.Policy.DryRun {
 		key = j.insert.ClientToken
@@ -207,7 +216,7 @@ func (j *Job) relay(ctx context.Context, recording *answers.Recording) (result R
 			j.pipeline.config.Metrics.ReadRetries.WithLabelValues(string(j.stmt.Protocol)).Inc()
 		}
 		attempt.Again = attempt.Again || j.repeats > 0
-		result, err = j.client.Relay(ctx, attempt, recording)
+		result, err = send(ctx, attempt)
 		return err
 	})
 	return result, err

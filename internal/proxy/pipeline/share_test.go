@@ -20,11 +20,11 @@ func TestAPanicInASharedReadFreesTheReadersWhoWait(t *testing.T) {
 		go func() {
 			defer func() {
 				if recover() == nil {
-					t.Error("a job without a client should have panicked")
+					t.Error("a read without a sender should have panicked")
 				}
 			}()
 			time.Sleep(time.Second)
-			_, _ = new(Job).relayRecorded(t.Context(), first)
+			_, _ = new(Job).recordAnswer(t.Context(), first, nil)
 		}()
 		if _, second, err := cache.Lookup(t.Context(), read); second == nil {
 			t.Errorf("the second reader was not told to run its own query: %v", err)

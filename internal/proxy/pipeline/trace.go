@@ -29,6 +29,9 @@ func (j *Job) Trace(refused error) string {
 	case rules != "":
 		trace += "; " + rules
 	}
+	if j.source != "" {
+		trace += "; " + string(j.source)
+	}
 	if j.Policy.DryRun {
 		return string(Untouched) + "; dry run: " + trace
 	}

@@ -2,9 +2,12 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/reads/timerange"
@@ -19,6 +22,7 @@ const (
 	movingRange reads.Unkept = "moving_time_off"
 	tooLarge    reads.Unkept = "too_large"
 	incomplete  reads.Unkept = "incomplete"
+	turnedOff   reads.Unkept = "turned_off"
 )
 
 const (
@@ -28,20 +32,59 @@ const (
 	maxRangeBytes = 256 << 10
 )
 
-// chooseWindow decides whether a planned read may share an answer, or else why not.
-func (j *Job) chooseWindow() {
+// sharing is how a read may share its answer with others.
+type sharing struct {
+	window time.Duration    // how old a kept answer may be without a check
+	moving *timerange.Range // set if the answer to a slightly earlier range will do
+	unkept reads.Unkept
+	// sessionless is the statement that the answer is kept under.
+	sessionless *statement.Statement
+
+	dependencies  *reads.Dependencies
+	check         *check // nil unless the read has passed one
+	source        Source
+	queryTime     time.Duration
+	keptWithState bool
+}
+
+// mayShare reports whether the statement's answer may come from the cache, or go into it.
+func (j *Job) mayShare() bool {
+	return j.window > 0 || j.read != nil && j.read.Keepable && !j.Policy.DryRun
+}
+
+// separateFromRequest sets sessionless, or returns an *Unkeepable if the answer rests on more of the request than a key holds.
+func (j *Job) separateFromRequest(ctx context.Context) error {
+	if j.stmt.HasTables {
+		return &reads.Unkeepable{Reason: externalTables, Cause: "it brings external tables"}
+	}
+	if j.sessionless == nil {
+		j.sessionless = j.read.OutsideSession(ctx, j.stmt, j.text)
+	}
+	if j.sessionless == nil {
+		return &reads.Unkeepable{Reason: inSession, Cause: "its session has state"}
+	}
+	return nil
+}
+
+// key separates users, roles, settings and wire formats, and whatever else is given.
+func (j *Job) key(more ...string) answers.Key {
+	return answers.KeyOf(j.sessionless, append(j.client.WireFormat(), more...)...)
+}
+
+// chooseWindow decides whether a planned read has a freshness window, or else why not.
+func (j *Job) chooseWindow(ctx context.Context) {
 	plan := j.read
-	j.window, j.unkept, j.moving = 0, "", nil
+	j.sharing = sharing{}
 	switch {
 	case j.text.Kind != sqltext.Select:
 	case plan.Window == 0:
 		j.unkept = plan.Unkept
-	case j.stmt.Session != nil:
-		j.unkept = inSession
-	case j.stmt.HasTables:
-		j.unkept = externalTables
 	default:
-		j.window = plan.Window
+		if unkeepable, ok := errors.AsType[*reads.Unkeepable](j.separateFromRequest(ctx)); ok {
+			j.unkept = unkeepable.Reason
+		} else {
+			j.window = plan.Window
+		}
 	}
 	if j.window == 0 || len(j.stmt.SQL) > maxRangeBytes {
 		return
@@ -57,20 +100,19 @@ func (j *Job) chooseWindow() {
 	}
 }
 
-// sharedRead says which answers may serve the statement.
-func (j *Job) sharedRead() answers.Read {
-	format := j.client.WireFormat()
+// windowRead says which answers may serve the statement by their age.
+func (j *Job) windowRead() answers.Read {
 	earliest := []time.Time{j.read.OldestAnswer(), j.pipeline.config.Answers.Writes.Last(j.stmt.Login.User, j.read.Reach())}
 	if j.stmt.NoCache {
 		earliest = append(earliest, j.pipeline.config.Catalog.Now())
 	}
 	read := answers.Read{
-		Key: answers.KeyOf(j.stmt, format...), Validator: j.read.Validator, Oldest: slices.MaxFunc(earliest, time.Time.Compare), Planned: j.began,
+		Key: j.key(), Validator: j.read.Validator, Oldest: slices.MaxFunc(earliest, time.Time.Compare), Planned: j.began,
 	}
 	if j.moving != nil {
-		timeless := *j.stmt
+		timeless := *j.sessionless
 		timeless.SQL, timeless.Params = j.moving.SQL, j.moving.Params
-		read.Moving = &answers.Moving{Key: answers.KeyOf(&timeless, format...), Range: *j.moving, Slack: j.window}
+		read.Moving = &answers.Moving{Key: answers.KeyOf(&timeless, j.client.WireFormat()...), Range: *j.moving, Slack: j.window}
 	}
 	return read
 }
@@ -82,6 +124,12 @@ func (j *Job) noteWindow() {
 	}
 	if j.unkept != "" && j.refusal == nil && !j.cached {
 		j.countUnkept(j.unkept)
+	}
+	switch lookups := j.pipeline.config.Metrics.CacheLookups; {
+	case j.source == Fresh && j.window > 0:
+		lookups.WithLabelValues("miss").Inc()
+	case j.source != "":
+		lookups.WithLabelValues(string(j.source)).Inc()
 	}
 }
 

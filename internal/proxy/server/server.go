@@ -67,6 +67,9 @@ type loaded struct {
 	servers []pool.Server
 }
 
+// Answers returns the cache of kept answers.
+func (s *Server) Answers() *answers.Cache { return s.answers }
+
 // Listen loads the policy and binds the ports. The caller must then call Run.
 func Listen(options Options) (*Server, error) {
 	s := &Server{options: options, log: options.Log, metrics: metrics.New()}

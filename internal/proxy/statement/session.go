@@ -43,6 +43,8 @@ type Context struct {
 	Settings map[string]string
 	// TemporaryTables, external ones included, hide tables of the same name.
 	TemporaryTables []string
+	// Masked tells that the proxy had to override some of the session's settings to learn the others.
+	Masked bool
 
 	indirect []string // the temporary tables that may read other tables, as any with an unknown engine may
 }
@@ -59,7 +61,7 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 		if err != nil {
 			return Context{}, err
 		}
-		resolved.Database, resolved.indirect = state.Database, state.indirect
+		resolved.Database, resolved.indirect, resolved.Masked = state.Database, state.indirect, state.Masked
 		resolved.TemporaryTables = slices.Concat(s.ExternalTables, state.TemporaryTables)
 		if len(state.Login.Roles) > 0 {
 			resolved.Login.Roles = state.Login.Roles
@@ -108,12 +110,13 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 // stateQuery answers with four lists of hex words, so that no name or value
 // can be taken for a separator and no output setting changes the answer.
 // From 26.9 on, SELECT name FROM system.settings WHERE changed lists this query's own default_format.
+// The settings are not read in a subquery, where the server resets extremes and the limits on results.
 const stateQuery = `SELECT concat(hex(currentDatabase()),
  ';', arrayStringConcat(arrayMap(r -> hex(r), currentRoles()), ','),
- ';', arrayStringConcat(groupArrayIf(word, temporary), ','),
- ';', arrayStringConcat(groupArrayIf(word, NOT temporary), ','))
-FROM (SELECT 1 AS temporary, concat(hex(name), ',', hex(engine)) AS word FROM system.tables WHERE database = '' AND is_temporary
- UNION ALL SELECT 0, concat(hex(name), ',', hex(value)) FROM system.settings WHERE changed AND name != 'default_format')`
+ ';', assumeNotNull((SELECT arrayStringConcat(groupArray(concat(hex(name), ',', hex(engine))), ',')
+  FROM system.tables WHERE database = '' AND is_temporary)),
+ ';', arrayStringConcat(groupArray(concat(hex(name), ',', hex(value))), ','))
+FROM system.settings WHERE changed AND name != 'default_format'`
 
 func (s *Session) learn(ctx context.Context) (*Context, error) {
 	if s.state != nil {
@@ -126,6 +129,7 @@ func (s *Session) learn(ctx context.Context) (*Context, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the session's state: %w", err)
 	}
+	s.state.Masked = len(masked) > 0
 	for name, assumed := range masked {
 		if s.state.Settings[name] = assumed; assumed == "" {
 			delete(s.state.Settings, name)

@@ -1,13 +1,15 @@
-// Package answers keeps the replies to reads with a freshness window, and lets
-// identical reads in flight share one upstream query. A reply is opaque bytes.
+// Package answers keeps the replies to reads, for a freshness window or while a check shows that they
+// are true, and lets identical reads in flight share one upstream query. A reply is opaque bytes.
 package answers
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"math"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -32,10 +34,19 @@ type Answer struct {
 	Started time.Time // when its query was sent
 
 	validator Validator
-	cache     *Cache
+	// state is that of the read's tables during its query. It is zero unless a check has shown it.
+	state Validator
+	// renewed is when the last check began that showed the same state.
+	renewed    atomic.Pointer[time.Time]
+	value      any // of [Cache.Hold], which takes valueBytes
+	valueBytes int64
+	cache      *Cache
 	// holders are the cache and the readers. Its bytes count until the last lets go. The cache's mu guards it.
 	holders int
 }
+
+// AsOf returns the latest time at which the answer is known to have been true.
+func (a *Answer) AsOf() time.Time { return *cmp.Or(a.renewed.Load(), &a.Started) }
 
 // Close ends the use of an answer that Lookup returned.
 func (a *Answer) Close() {
@@ -50,11 +61,12 @@ func (a *Answer) releaseLocked() {
 	}
 }
 
-func (a *Answer) size() int64 { return int64(cap(a.Reply)) + entryOverhead }
+func (a *Answer) size() int64 { return int64(cap(a.Reply)) + a.valueBytes + entryOverhead }
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	Writes *Writes
+	Writes  *Writes
+	Repeats *Repeats
 
 	clock   *memo.Clock
 	metrics *metrics.Metrics
@@ -71,7 +83,7 @@ type Cache struct {
 
 // New returns an empty cache.
 func New(limits policy.Cache, clock *memo.Clock, budget *memory.Budget, m *metrics.Metrics) *Cache {
-	c := &Cache{Writes: newWrites(clock), clock: clock, metrics: m, limits: limits, flights: map[Key]*Recording{}}
+	c := &Cache{Writes: newWrites(clock), Repeats: newRepeats(), clock: clock, metrics: m, limits: limits, flights: map[Key]*Recording{}}
 	// Bytes bound the cache, not entries; only a size under 1 is an error.
 	c.stored, _ = simplelru.NewLRU(math.MaxInt, func(_ Key, answer *Answer) { answer.releaseLocked() })
 	c.ranges, _ = simplelru.NewLRU[Key, []ranRange](maxMovingReads, nil)
@@ -90,6 +102,8 @@ type Read struct {
 	// Planned is a real time before the read's SQL was decided on. SQL from before a
 	// Reset may not be exact after it, so its reply serves only its own client.
 	Planned time.Time
+	// Uncounted leaves it to the reader to count where the answer came from.
+	Uncounted bool
 }
 
 func (r Read) accepts(started time.Time, validator Validator) bool {
@@ -104,9 +118,9 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 	defer c.mu.Unlock()
 	for found := "hit"; ; found = "shared" {
 		key := c.keyForLocked(read)
-		if answer, ok := c.stored.Get(key); ok && read.accepts(answer.Started, answer.validator) {
+		if answer, ok := c.stored.Get(key); ok && read.accepts(answer.AsOf(), answer.validator) {
 			answer.holders++
-			c.count(found)
+			c.count(read, found)
 			return answer, nil, nil
 		}
 		flight := c.flights[key]
@@ -121,7 +135,7 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 			break
 		}
 	}
-	c.count("miss")
+	c.count(read, "miss")
 	// The newest flight of a key is the one that is stored.
 	recording := &Recording{cache: c, key: read.Key, validator: read.Validator, started: c.clock.Now(), settled: make(chan struct{})}
 	if !read.Planned.Before(c.emptied) {
@@ -129,6 +143,51 @@ func (c *Cache) Lookup(ctx context.Context, read Read) (*Answer, *Recording, err
 		c.flights[read.Key] = recording
 	}
 	return nil, recording, nil
+}
+
+// Has reports whether an answer for the read is kept or on its way.
+func (c *Cache) Has(read Read) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.servesLocked(c.keyForLocked(read), read)
+}
+
+func (c *Cache) servesLocked(key Key, read Read) bool {
+	answer, kept := c.stored.Peek(key)
+	flight := c.flights[key]
+	return kept && read.accepts(answer.AsOf(), answer.validator) || flight != nil && read.accepts(flight.started, flight.validator)
+}
+
+// Renew takes the state that a check has shown, which began after since. An answer that was read in that state is then as good as new.
+func (c *Cache) Renew(key Key, state Validator, since time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if answer, kept := c.stored.Peek(key); kept && answer.state == state && since.After(answer.AsOf()) {
+		answer.renewed.Store(&since)
+	}
+}
+
+// Hold keeps any immutable value beside the answers, and within their limit, if there is room. It replaces the key's last.
+func (c *Cache) Hold(key Key, value any, bytes int64) bool {
+	held := &Answer{value: value, valueBytes: bytes, cache: c, holders: 1}
+	fits := bytes <= c.MaxAnswerBytes() && c.reserve(held.size())
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stored.Remove(key)
+	if fits {
+		c.stored.Add(key, held)
+	}
+	return fits
+}
+
+// Held returns what Hold has kept, or nil.
+func (c *Cache) Held(key Key) any {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if held, ok := c.stored.Get(key); ok {
+		return held.value
+	}
+	return nil
 }
 
 // awaitLocked lets go of mu while it waits.
@@ -184,7 +243,8 @@ func (c *Cache) settle(r *Recording, ending Ending, reply *Answer) {
 	close(r.settled)
 }
 
-func (c *Cache) maxAnswerBytes() int64 {
+// MaxAnswerBytes is the size of the largest reply that is kept.
+func (c *Cache) MaxAnswerBytes() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return min(c.limits.MaxAnswerBytes, c.limits.MaxBytes-entryOverhead)
@@ -207,4 +267,8 @@ func (c *Cache) Size() (bytes, answers int64) {
 	return c.bytes, int64(c.stored.Len())
 }
 
-func (c *Cache) count(result string) { c.metrics.CacheLookups.WithLabelValues(result).Inc() }
+func (c *Cache) count(read Read, result string) {
+	if !read.Uncounted {
+		c.metrics.CacheLookups.WithLabelValues(result).Inc()
+	}
+}

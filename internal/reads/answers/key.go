@@ -14,7 +14,7 @@ import (
 type Key [sha256.Size]byte
 
 // KeyOf covers the credentials, roles, database, SQL, parameters and settings
-// of a statement that has no session. The listener adds whatever else shapes
+// of a statement, and nothing of its session. The listener adds whatever else shapes
 // the reply's bytes, such as the revision and the compression.
 func KeyOf(stmt *statement.Statement, wireFormat ...string) Key {
 	text := make([]byte, 0, len(stmt.SQL)+512)

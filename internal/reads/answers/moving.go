@@ -35,12 +35,7 @@ func (c *Cache) keyForLocked(read Read) Key {
 	}
 	ranges, _ := c.ranges.Get(read.Moving.Key)
 	for _, ran := range ranges {
-		if !read.Moving.Range.Follows(ran.times, read.Moving.Slack) {
-			continue
-		}
-		answer, kept := c.stored.Peek(ran.key)
-		flight := c.flights[ran.key]
-		if kept && read.accepts(answer.Started, answer.validator) || flight != nil && read.accepts(flight.started, flight.validator) {
+		if read.Moving.Range.Follows(ran.times, read.Moving.Slack) && c.servesLocked(ran.key, read) {
 			return ran.key
 		}
 	}
@@ -56,7 +51,7 @@ func (c *Cache) noteRangeLocked(read Read) {
 	// Nobody will ask for an earlier range's own key again, so its answer would only take room.
 	ranges = slices.DeleteFunc(ranges, func(ran ranRange) bool {
 		answer, kept := c.stored.Peek(ran.key)
-		if kept && c.clock.Now().Sub(answer.Started) > read.Moving.Slack {
+		if kept && c.clock.Now().Sub(answer.AsOf()) > read.Moving.Slack {
 			kept = !c.stored.Remove(ran.key)
 		}
 		return !kept && c.flights[ran.key] == nil

@@ -23,6 +23,8 @@ const (
 type Recording struct {
 	// Header is stored with the reply. Set it before Finish.
 	Header http.Header
+	// State is what checks have shown both before and after the query, if anything. Set it before Finish.
+	State Validator
 
 	cache     *Cache
 	key       Key
@@ -49,7 +51,7 @@ func (r *Recording) Start(client io.Writer) {
 	if r.client != nil {
 		return
 	}
-	r.client, r.limit = client, r.cache.maxAnswerBytes()
+	r.client, r.limit = client, r.cache.MaxAnswerBytes()
 	r.grown, r.done = make(chan struct{}, 1), make(chan struct{})
 	go r.deliver()
 }
@@ -121,7 +123,7 @@ func (r *Recording) Finish(ending Ending) error {
 
 func (r *Recording) end(ending Ending) {
 	r.ended = true
-	reply := &Answer{Header: r.Header, Reply: r.reply, Started: r.started, validator: r.validator, cache: r.cache, holders: 1}
+	reply := &Answer{Header: r.Header, Reply: r.reply, Started: r.started, validator: r.validator, state: r.State, cache: r.cache, holders: 1}
 	r.cache.settle(r, ending, reply)
 	if r.grown != nil {
 		close(r.grown)

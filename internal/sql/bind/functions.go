@@ -56,14 +56,14 @@ func (b *Binder) Volatility(exprs ...*syntax.Expr) (worst function.Volatility, c
 }
 
 // Nondeterministic returns a node that can make the statement's result differ while its tables stay as they are, or nil.
-// The caller judges the sources.
-func (b *Binder) Nondeterministic() *syntax.Expr {
+// The caller judges the sources, and names the functions whose value it knows to be fixed.
+func (b *Binder) Nondeterministic(fixed ...string) *syntax.Expr {
 	roots := b.Exprs[:len(b.Exprs):len(b.Exprs)]
 	for _, s := range b.Selects {
 		roots = append(roots, s.Roots()...)
 	}
 	for e := range syntax.Walk(roots...) {
-		if b.volatilityOf(e) != function.Deterministic {
+		if b.volatilityOf(e) != function.Deterministic && !e.IsCall(fixed...) {
 			return e
 		}
 	}

@@ -135,6 +135,9 @@ func Start(t testing.TB, rules string, upstreams ...chtest.Endpoint) *Proxy {
 	return &Proxy{instance, stop, clock, running}
 }
 
+// KeepEveryRead has each read that can be kept checked and kept from its first run, however little it costs.
+func (p *Proxy) KeepEveryRead() { p.server.Answers().Repeats.Force() }
+
 // Reload writes the policy file and has it loaded at once.
 func (p *Proxy) Reload(t testing.TB, rules string) error {
 	t.Helper()

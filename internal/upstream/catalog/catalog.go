@@ -47,7 +47,9 @@ type Catalog struct {
 	views       *lru.Cache[loginKey, *View]
 	lookups     *memo.Group
 	answers     *memo.Memo[lookupKey, any]
-	loads       *memo.Memo[lookupKey, map[Name]*Table] // remembers nothing: definitions go into tables
+	loads       *memo.Memo[lookupKey, map[Name]*Table]    // remembers nothing: definitions go into tables
+	contents    *memo.Memo[lookupKey, map[Name]*Contents] // remembers nothing
+	accesses    *memo.Memo[lookupKey, Access]
 	tables      *lru.Cache[tableKey, *shelved]
 	found       *lru.Cache[string, struct{}] // the names of the tables that any lookup has found
 	// profiles lets logins share their list of settings, which takes some 300 kB.
@@ -71,6 +73,8 @@ func NewWithClock(cluster *pool.Cluster, account policy.Account, clock *memo.Clo
 	c := &Catalog{cluster: cluster, connections: new(connections), lookups: memo.NewGroup(clock)}
 	c.answers = memo.New[lookupKey, any](c.lookups, maxEntries)
 	c.loads = memo.New[lookupKey, map[Name]*Table](c.lookups, 0)
+	c.contents = memo.New[lookupKey, map[Name]*Contents](c.lookups, 0)
+	c.accesses = memo.New[lookupKey, Access](c.lookups, maxViews)
 	// lru.New fails only for a size below one.
 	c.views, _ = lru.New[loginKey, *View](maxViews)
 	c.tables, _ = lru.New[tableKey, *shelved](maxEntries)
@@ -130,6 +134,7 @@ type View struct {
 	// slots are those of the caller for whom the view asks, also when it asks as the account.
 	slots      *slots
 	privileged atomic.Pointer[View]
+	wanted     wanted
 }
 
 func (c *Catalog) newView(login statement.Login) *View {

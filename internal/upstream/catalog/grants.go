@@ -22,6 +22,8 @@ type grants struct {
 	sees, reads coverage
 	// explains tells that the login may select from an EXPLAIN.
 	explains coverage
+	// showsAccess tells that it may list all users, roles and their rules.
+	showsAccess coverage
 }
 
 // coverage is where a privilege holds. An empty part of a name stands for all.
@@ -90,21 +92,10 @@ func (v *View) readGrants(ctx context.Context) (*grants, error) {
 	if err != nil {
 		return nil, err
 	}
-	sql := "SHOW GRANTS FOR CURRENT_USER"
-	if len(profile.roles) > 0 {
-		sql += ", " + quotedList(profile.roles, sqltext.QuoteName)
-	}
-	var rows [][]string
-	err = v.use(ctx, request{lane: lane{lookup: true}, timeout: lookupTimeout}, func(ctx context.Context, conn *connection) error {
-		rows = nil
-		var columns proto.Results
-		return unlessExtremes(conn.do(ctx, proto.ClientQuerySecondary, ch.Query{
-			Body: sql, QuotaKey: v.login.QuotaKey, Settings: onWire(unhindered, false), Result: columns.Auto(),
-			OnResult: func(context.Context, proto.Block) (err error) {
-				rows, err = appendRows(rows, columns)
-				return err
-			},
-		}))
+	var lines []string
+	err = v.use(ctx, request{lane: lane{lookup: true}, timeout: lookupTimeout}, func(ctx context.Context, conn *connection) (err error) {
+		lines, err = conn.lines(ctx, showGrants(profile.roles), unhindered)
+		return err
 	})
 	// A role has been taken away or dropped since the profile was read.
 	if ch.IsErr(err, proto.ErrAccessDenied, proto.ErrUnknownRole) {
@@ -113,9 +104,13 @@ func (v *View) readGrants(ctx context.Context) (*grants, error) {
 	if err != nil {
 		return nil, err
 	}
-	found := parseGrants(slices.Concat(rows...))
+	found := parseGrants(lines)
 	found.roles = profile.roles
 	return found, nil
+}
+
+func showGrants(roles []string) string {
+	return strings.TrimSuffix("SHOW GRANTS FOR CURRENT_USER, "+quotedList(roles, sqltext.QuoteName), ", ")
 }
 
 // parseGrants counts a revoke against the grants of every role, and against the whole of its scope.
@@ -139,6 +134,13 @@ func (g *grants) note(privilege string, scope Name, revoked bool) {
 	}
 	if is("SELECT", "INSERT", "SHOW", "SHOW COLUMNS") {
 		g.sees.note(scope, revoked)
+	}
+	if is("ACCESS MANAGEMENT", "SHOW ACCESS") ||
+		revoked && is("SHOW USERS", "SHOW ROLES", "SHOW ROW POLICIES", "SHOW QUOTAS", "SHOW SETTINGS PROFILES", "SHOW MASKING POLICIES") {
+		if revoked {
+			scope = Name{}
+		}
+		g.showsAccess.note(scope, revoked)
 	}
 	if is("CREATE", "CREATE ARBITRARY TEMPORARY TABLE", "CREATE TEMPORARY TABLE") {
 		g.explains.note(scope, revoked)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -95,34 +94,6 @@ func (v *View) readRights(ctx context.Context) (*rightsDigest, error) {
 	return &digest, nil
 }
 
-// rowPolicy is a row of system.row_policies.
-type rowPolicy struct {
-	filter string
-	toAll  bool
-	// named are the users and roles that it applies to, or with toAll those that it does not.
-	named []string
-}
-
-// rowPolicies have an empty table name for all tables of a database.
-type rowPolicies map[Name][]rowPolicy
-
-const rowPoliciesQuery = `SELECT arrayConcat([database, table, assumeNotNull(select_filter), toString(apply_to_all)],
-  if(apply_to_all, apply_to_except, apply_to_list)) AS fields FROM system.row_policies WHERE select_filter IS NOT NULL`
-
-func (v *View) readRowPolicies(ctx context.Context) (*rowPolicies, error) {
-	rows, err := v.Rows(ctx, nil, rowPoliciesQuery)
-	if err != nil {
-		return nil, err
-	}
-	policies := rowPolicies{}
-	for _, row := range rows {
-		name := Name{Database: row[0], Table: row[1]}
-		toAll, _ := strconv.ParseBool(row[3]) // the server printed it from 0 or 1
-		policies[name] = append(policies[name], rowPolicy{row[2], toAll, row[4:]})
-	}
-	return &policies, nil
-}
-
 // RowFilters returns the conditions of the row policies that apply to the login's reads of a table,
 // without a query as that login. It knows them only if the login may read the whole table, and the
 // catalog account the access rules.
@@ -134,14 +105,14 @@ func (v *View) RowFilters(ctx context.Context, table Name) (filters []*sqltext.T
 	if err != nil || !granted.reads.covers(table) {
 		return nil, false
 	}
-	policies, err := cached(ctx, v.Privileged(), "row policies", v.RightsSince(ctx, MaxAge), (*View).readRowPolicies)
+	policies, err := cached(ctx, v.Privileged(), "row policies", v.RightsSince(ctx, MaxAge),
+		func(v *View, ctx context.Context) (*RowPolicies, error) { return v.readRowPolicies(ctx, nil) })
 	if err != nil {
 		return nil, false
 	}
-	isLogin := func(name string) bool { return name == v.login.User || slices.Contains(granted.roles, name) }
-	for _, policy := range slices.Concat((*policies)[table], (*policies)[Name{Database: table.Database}]) {
-		if policy.toAll != slices.ContainsFunc(policy.named, isLogin) {
-			filters = append(filters, sqltext.Scan(policy.filter))
+	for _, policy := range policies.On(table) {
+		if policy.AppliesTo(v.login.User, granted.roles) {
+			filters = append(filters, sqltext.Scan(policy.Filter))
 		}
 	}
 	return filters, true

@@ -24,9 +24,9 @@ var errCrowded = &uncheckable{
 	remedy: "List each replica under `upstreams` by its own address",
 }
 
-// oneServer returns nil if what a query learns on upstream holds for the next statement there too.
+// OneServer returns nil if what a query learns on upstream holds for the next statement there too.
 // It never forgets a load balancer, which looks like a single server while it has only one to choose.
-func (r *Router) oneServer(ctx context.Context, upstream *pool.Upstream, stmt *statement.Statement, arrived time.Time) error {
+func (r *Router) OneServer(ctx context.Context, upstream *pool.Upstream, stmt *statement.Statement, arrived time.Time) error {
 	server := r.server(upstream)
 	if server.crowded.Load() {
 		return errCrowded

@@ -144,7 +144,7 @@ func (c *catchUp) check(ctx context.Context, upstream *pool.Upstream, table Tabl
 		if err := c.sync(ctx, holder, table.Name); err != nil {
 			return err
 		}
-		if err := c.oneServer(ctx, holder, c.stmt, c.arrived); err != nil {
+		if err := c.OneServer(ctx, holder, c.stmt, c.arrived); err != nil {
 			return err
 		}
 	}

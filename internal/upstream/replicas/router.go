@@ -128,7 +128,7 @@ func (t *trip) order(ctx context.Context) []*pool.Upstream {
 
 func (t *trip) before(ctx context.Context, upstream *pool.Upstream) error {
 	if t.Replay && t.storesUnreplicated() {
-		switch err := t.oneServer(ctx, upstream, t.Statement, t.catalog.Now()); {
+		switch err := t.OneServer(ctx, upstream, t.Statement, t.catalog.Now()); {
 		case errors.Is(err, errCrowded):
 			return statement.ReplicaUnchecked.Because("%s", errCrowded.cause)
 		case err != nil:
