@@ -2,6 +2,8 @@ package catalog_test
 
 import (
 	"fmt"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"strings"
 	"sync"
@@ -14,20 +16,25 @@ import (
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
+// beforeQuery returns the server behind a relay, which calls once before it passes on the HTTP request with a query id.
+func beforeQuery(t *testing.T, id string, once func()) chtest.Endpoint {
+	once = sync.OnceFunc(once)
+	relay := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		if r.SetURL(&url.URL{Scheme: "http", Host: server.HTTP}); r.In.URL.Query().Get("query_id") == id {
+			once()
+		}
+	}})
+	t.Cleanup(relay.Close)
+	return chtest.Endpoint{Native: server.Native, HTTP: relay.Listener.Addr().String()}
+}
+
 func TestDDLOnANamesakeDoesNotRepeatARead(t *testing.T) {
 	db, own := schema(t, server.Database(t)), server.Database(t)
-	// The read's reply is held until all the DDL has run.
-	shim, sent, release := chtest.NewShim(t, server.HTTP), make(chan struct{}), make(chan struct{})
-	var once sync.Once
-	shim.SetFilter(func(chunk chtest.Chunk) (int, bool) {
-		if !chunk.ToServer && strings.Contains(string(chunk.Data), "X-ClickHouse-Query-Id: "+db) {
-			once.Do(func() { close(sent); <-release })
-		}
-		return len(chunk.Data), false
-	})
-	proxy := proxytest.Start(t, allExact, chtest.Endpoint{Native: server.Native, HTTP: shim.Address})
-	var reader sync.WaitGroup
-	reader.Go(func() { want(t, proxy.Endpoint, "dashboard", db+".t", url.Values{"query_id": {db}}) })
+	// The read is held on its way until all the DDL has run.
+	sent, release := make(chan struct{}), make(chan struct{})
+	proxy := proxytest.Start(t, allExact, beforeQuery(t, db, func() { close(sent); <-release }))
+	var reading sync.WaitGroup
+	reading.Go(func() { want(t, proxy.Endpoint, "dashboard", db+".t", url.Values{"query_id": {db}}) })
 	<-sent
 	inOwn, inTheirs := url.Values{"database": {own}}, url.Values{"database": {db}, "session_id": {t.Name()}}
 	for range 2 {
@@ -49,7 +56,7 @@ func TestDDLOnANamesakeDoesNotRepeatARead(t *testing.T) {
 		}
 	}
 	close(release)
-	reader.Wait()
+	reading.Wait()
 	if runs := server.Must(t, "SYSTEM FLUSH LOGS", "SELECT count() FROM system.query_log WHERE type = 'QueryStart' AND query_id = '"+db+"'"); runs != "1" {
 		t.Errorf("the read ran %s times", runs)
 	}

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -182,14 +181,7 @@ func TestAnAnswerIsNotKeptIfItsTableChangedDuringTheRead(t *testing.T) {
 	db := server.Database(t)
 	run(t, db, amounts("t")...)
 	// The insert lands after the first check, and before the query.
-	shim, once := chtest.NewShim(t, server.HTTP), new(sync.Once)
-	shim.SetFilter(func(chunk chtest.Chunk) (int, bool) {
-		if chunk.ToServer && strings.Contains(string(chunk.Data), "query_id="+db) {
-			once.Do(func() { run(t, db, "INSERT INTO $.t (k, v) VALUES (3, 4)") })
-		}
-		return len(chunk.Data), false
-	})
-	proxy := proxytest.Start(t, allExact, chtest.Endpoint{Native: server.Native, HTTP: shim.Address})
+	proxy := proxytest.Start(t, allExact, beforeQuery(t, db, func() { run(t, db, "INSERT INTO $.t (k, v) VALUES (3, 4)") }))
 	proxy.KeepEveryRead()
 	r, sql := overHTTP(t, proxy, "default", url.Values{"query_id": {db}}), strings.ReplaceAll(sumOfAmounts, "$", db)
 	r.expect(t, sql, "7", false)

@@ -116,7 +116,7 @@ func (r Range) EndsNear(now time.Time, slack time.Duration) bool {
 // of the same length, or a longer one from the same start, as in "today so far". Both are from reads of the same SQL.
 func (r Range) Follows(earlier []time.Time, slack time.Duration) bool {
 	next := r.Times
-	if len(earlier) != len(next) || len(next) == 0 {
+	if r.Paged || len(earlier) != len(next) || len(next) == 0 {
 		return false
 	}
 	end := slices.MaxFunc(next, time.Time.Compare)
