@@ -3,9 +3,11 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/bind"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Tombstone says how a table marks a deleted row. At most one of Column and
@@ -76,43 +78,33 @@ func parseDeletedWhen(condition string) (Tombstone, error) {
 	if strings.EqualFold(condition, "false") {
 		return Tombstone{}, nil
 	}
-	if err := checkCondition(sqltext.Scan(condition)); err != nil {
+	if err := checkCondition(condition); err != nil {
 		return Tombstone{}, fmt.Errorf("%q %w; give one condition on the row, such as \"_sign = -1\"", condition, err)
 	}
 	return Tombstone{Condition: condition}, nil
 }
 
-func checkCondition(text *sqltext.Text) error {
-	if len(text.Comments) > 0 {
+func checkCondition(condition string) error {
+	b := bind.OnRow(condition, nil)
+	switch {
+	case len(b.Comments) > 0:
 		return errors.New("has a comment")
+	case len(b.Exprs) > 1:
+		return errors.New("is more than one expression")
 	}
-	var open []int
 	namesColumn := false
-	for i, token := range text.Tokens {
+	for e := range syntax.Walk(b.Exprs...) {
 		switch {
-		case token.Kind == sqltext.Invalid:
-			return fmt.Errorf("is not SQL at %s", text.Raw(i))
-		case text.Is(i, "{"):
+		case e.Kind == syntax.Opaque:
+			return errors.New("is not one SQL expression")
+		case e.Kind == syntax.Parameter || slices.ContainsFunc(e.Path, func(part syntax.Ident) bool { return part.Param }):
 			return errors.New("has a query parameter")
-		case text.IsAny(i, "SELECT", "WITH"), text.Is(i, "IN") && text.IsName(i+1) && !text.Is(i+2, "("):
+		case e.Kind == syntax.QueryExpr || e.Source != nil:
 			return errors.New("reads a table")
-		case text.Is(i, "AS") && (len(open) == 0 || !text.Is(open[len(open)-1]-1, "CAST")):
+		case e.Alias != "":
 			return errors.New("gives an alias")
-		case text.Is(i, ";"), text.Is(i, ",") && len(open) == 0:
-			return errors.New("is more than one expression")
-		case text.IsAny(i, "(", "["):
-			open = append(open, i)
-		case text.IsAny(i, ")", "]"):
-			if len(open) == 0 {
-				return errors.New("closes a bracket that is not open")
-			}
-			open = open[:len(open)-1]
-		case text.IsName(i) && !text.Is(i+1, "(") && !text.IsAny(i, "true", "false", "NULL"):
-			namesColumn = true
 		}
-	}
-	if len(open) > 0 {
-		return errors.New("leaves a bracket open")
+		namesColumn = namesColumn || e.Kind == syntax.Identifier
 	}
 	if !namesColumn {
 		return errors.New("names no column")

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/ddl"
 )
@@ -14,6 +15,8 @@ type parsed struct {
 	// all are the columns, with those that the caller may not see.
 	all    []Column
 	byName map[string]typedColumn
+	// row has all the columns, for the binder.
+	row bind.Table
 }
 
 type typedColumn struct {
@@ -47,11 +50,24 @@ func (t *Table) parseDefinition() *parsed {
 	if len(p.all) < len(t.Columns) {
 		p.all = t.Columns
 	}
+	p.row = bind.Table{Database: t.Name.Database, Name: t.Name.Table}
+	for _, column := range p.all {
+		p.row.Columns = append(p.row.Columns, bind.TableColumn{Name: column.Name, OutsideStar: column.Kind != "" && column.Kind != "DEFAULT"})
+	}
 	return p
 }
 
 // Declared returns the parts of the CREATE statement, which are all empty if the server hides it.
 func (t *Table) Declared() *ddl.Create { return t.parsed().Create }
+
+// Bound describes the table to a binder, with all its columns. It must not be modified.
+func (t *Table) Bound() *bind.Table { return &t.parsed().row }
+
+// Bind parses a list of expressions over one of the table's rows.
+func (t *Table) Bind(sql string) *bind.Binder { return bind.OnRow(sql, t.Bound()) }
+
+// Row parses an expression over one of the table's rows, to be written into other SQL.
+func (t *Table) Row(sql string) *bind.Row { return bind.ParseRow(sql, t.Bound()) }
 
 // Column finds a column that the caller may see.
 func (t *Table) Column(name string) (Column, bool) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/ddl"
-	"chproxy-dedup/internal/sql/rowexpr"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
@@ -46,7 +46,7 @@ func (t *Table) columnsOf(chosen func(ddl.Index) bool) []string {
 	var columns []string
 	for _, index := range t.Declared().Indexes {
 		if chosen(index) {
-			columns = append(columns, rowexpr.Parse(index.Expression, t.Declares).Columns...)
+			columns = append(columns, t.Row(index.Expression).Columns...)
 		}
 	}
 	if slices.ContainsFunc(columns, func(name string) bool { return t.Alias(name) != "" }) {
@@ -67,7 +67,7 @@ func (t *Table) names() []string {
 const expansionsPerColumn = 32
 
 // SpellOut returns an ALIAS column's expression over stored columns. It is nil for any other column.
-func (t *Table) SpellOut(name string) *rowexpr.Expr {
+func (t *Table) SpellOut(name string) *bind.Row {
 	if t.Alias(name) == "" {
 		return nil
 	}
@@ -77,7 +77,7 @@ func (t *Table) SpellOut(name string) *rowexpr.Expr {
 		if budget--; t.Alias(name) == "" || budget < 0 {
 			return sqltext.QuoteName(name)
 		}
-		return "_CAST(" + rowexpr.Parse(t.Alias(name), t.Declares).With(expand) + ", " + sqltext.QuoteString(t.TypeOf(name)) + ")"
+		return "_CAST(" + t.Row(t.Alias(name)).With(expand) + ", " + sqltext.QuoteString(t.TypeOf(name)) + ")"
 	}
-	return rowexpr.Parse(expand(name), t.Declares)
+	return t.Row(expand(name))
 }

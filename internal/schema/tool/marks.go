@@ -61,11 +61,10 @@ var marks = []struct {
 	{tool: "Altinity's sink", column: "_sign", readings: []reading{{types: datatype.Signed, condition: "%s = -1"}}, replacingOnly: true},
 }
 
-// MarkOf returns the mark that hides a table's deleted rows where no rule speaks. A view
-// has none of its own, since it follows the tables beneath it.
+// MarkOf returns the mark that hides a table's deleted rows, unless a rule says otherwise.
 func MarkOf(table *schema.Table) (Mark, bool) {
 	traits := table.Traits()
-	if traits.Source == engine.Query || isAirbyteHistory(table) {
+	if isAirbyteHistory(table) {
 		return Mark{}, false
 	}
 	for _, known := range marks {

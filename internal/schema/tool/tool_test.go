@@ -31,7 +31,6 @@ func TestAMarkIsReadAccordingToItsTypeAndTable(t *testing.T) {
 		{"SummingMergeTree", "day", "_peerdb_is_deleted UInt64", ""},
 		{"SummingMergeTree", "day, _peerdb_is_deleted", "_peerdb_is_deleted UInt8", "_peerdb_is_deleted"},
 		{"AggregatingMergeTree", "id", "_peerdb_is_deleted AggregateFunction(argMax, UInt8, UInt64)", ""},
-		{"View", "", "_peerdb_is_deleted UInt8", ""},
 		{"ReplacingMergeTree", "id", "is_deleted UInt8", ""},
 	} {
 		if mark, _ := MarkOf(table("t", c.engine, c.key, c.column)); mark.Tombstone.Column+mark.Tombstone.Condition != c.want {

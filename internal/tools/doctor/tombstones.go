@@ -27,7 +27,7 @@ func (e *estate) ruledTombstone(table *catalog.Table) (chosen policy.Tombstone, 
 }
 
 func hasTombstone(table *catalog.Table, t policy.Tombstone) bool {
-	test, err := tombstone.Of(policy.Read{Tombstones: []policy.TombstoneChoice{{Tombstone: t, Optional: true}}}, table)
+	test, err := tombstone.Of(policy.Read{Tombstones: []policy.TombstoneChoice{{Tombstone: t, Optional: true}, {}}}, table)
 	return test != nil || err != nil
 }
 
@@ -89,7 +89,7 @@ func (a *audit) checkTombstoneRule(rule policy.Rule, matched []*catalog.Table) {
 		Problem: fmt.Sprintf("no table of %s has the columns of `%s`", rule, tombstoneYAML(choice.Tombstone)),
 		Fix:     Fix{Advice: "Correct the column's name, or remove the key."},
 	}
-	for _, column := range tombstone.Columns(choice.Tombstone) {
+	for _, column := range tombstone.Missing(choice.Tombstone, &catalog.Table{}) {
 		if near := spelling.Nearest(column, names); near != "" && !slices.Contains(names, column) {
 			f.Fix.Advice = fmt.Sprintf("Did you mean the column %s?", scalar(near))
 		}

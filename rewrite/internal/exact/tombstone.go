@@ -5,10 +5,11 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/schema/tool"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
-// findTombstone gives the leaf its rule's test of a live row, unless the statement is to copy deleted rows too.
+// findTombstone gives the leaf its test of a live row, unless the statement is to copy deleted rows too.
 func (c *choice) findTombstone() *Refusal {
 	l := c.l
 	own := l.table.Roles().Deleted
@@ -17,9 +18,6 @@ func (c *choice) findTombstone() *Refusal {
 		if l.carried, refusal = c.showsDeleted(tombstone.Flag(own)); refusal != nil {
 			return refusal
 		}
-	}
-	if len(tombstonesOf(l.rule)) == 0 {
-		return nil
 	}
 	test, err := tombstone.Of(l.rule, l.table)
 	if unfit, ok := errors.AsType[*tombstone.Error](err); ok {
@@ -42,7 +40,7 @@ func (c *choice) findTombstone() *Refusal {
 // showsDeleted reports whether the statement is to see the rows that fail a test, and refuses one that may need to.
 func (c *choice) showsDeleted(test *tombstone.Test) (bool, *Refusal) {
 	switch {
-	case c.carries(test.Columns), c.isBatch():
+	case c.carries(test.Columns), c.isBatch(), c.isLoadStep():
 		return true, nil
 	case c.seeksDeleted(test):
 		return false, soughtDeleted()
@@ -50,6 +48,12 @@ func (c *choice) showsDeleted(test *tombstone.Test) (bool, *Refusal) {
 		return false, doubtfulBatch()
 	}
 	return false, nil
+}
+
+// isLoadStep reports whether the statement is a loader's own, which applies the deletes in its staging table itself.
+func (c *choice) isLoadStep() bool {
+	kind := c.statement.Kind
+	return (kind == sqltext.Insert || kind == sqltext.CreateAs || kind == sqltext.Mutation) && tool.IsLoadStep(c.l.table, c.target())
 }
 
 // seeksDeleted reports whether a mutation's subquery filters on the tombstone, other than to leave deleted rows out.

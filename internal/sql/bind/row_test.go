@@ -1,4 +1,4 @@
-package rowexpr
+package bind
 
 import (
 	"slices"
@@ -7,7 +7,10 @@ import (
 )
 
 func TestColumnsAreToldFromKeywordsTypesAndParameters(t *testing.T) {
-	has := func(name string) bool { return slices.Contains(strings.Fields("a day end date t n.x"), name) }
+	has := &Table{}
+	for name := range strings.FieldsSeq("a day end date t n.x") {
+		has.Columns = append(has.Columns, TableColumn{Name: name})
+	}
 	for sql, want := range map[string]string{
 		"a = 1 AND NOT `a` IS NULL":                      "<a> = 1 AND NOT <a> IS NULL",
 		"day + INTERVAL -1 day < DATE '2025-01-01'":      "<day> + INTERVAL -1 day < DATE '2025-01-01'",
@@ -17,12 +20,12 @@ func TestColumnsAreToldFromKeywordsTypesAndParameters(t *testing.T) {
 		"arrayExists((x, y) -> x = y, n.x, n.x)":         "arrayExists((x, y) -> x = y, <n.x>, <n.x>)",
 		"t.op = 'a' OR n.x.size0":                        "getSubcolumn(<t>, 'op') = 'a' OR getSubcolumn(<n.x>, 'size0')",
 	} {
-		e := Parse(sql, has)
+		e := ParseRow(sql, has)
 		if got := e.With(func(name string) string { return "<" + name + ">" }); got != want || e.Missing != nil {
 			t.Errorf("%s became %s, and lacks %q", sql, got, e.Missing)
 		}
 	}
-	if e := Parse("a = b OR c.d OR a", has); !slices.Equal(e.Columns, []string{"a"}) || !slices.Equal(e.Missing, []string{"b", "c.d"}) {
+	if e := ParseRow("a = b OR c.d OR a", has); !slices.Equal(e.Columns, []string{"a"}) || !slices.Equal(e.Missing, []string{"b", "c.d"}) {
 		t.Errorf("got the columns %q, and %q missing", e.Columns, e.Missing)
 	}
 }
