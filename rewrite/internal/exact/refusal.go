@@ -40,6 +40,7 @@ const (
 	ReasonSyntax        = "syntax"
 	ReasonTableFunction = "table_function"
 	ReasonTextIndex     = "text_index"
+	ReasonTombstone     = "tombstone"
 	ReasonUnseenTable   = "unseen_table"
 	ReasonView          = "view"
 )

@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -23,7 +24,7 @@ func (c *choice) findTombstone() *Refusal {
 	if unfit, ok := errors.AsType[*tombstone.Error](err); ok {
 		return &Refusal{Reason: ReasonColumn, Cause: unfit.Cause, Remedy: unfit.Remedy}
 	}
-	if test == nil {
+	if test == nil || c.leavesMarkToView(test) {
 		return nil
 	}
 	c.survey.noteTombstone()
@@ -34,7 +35,7 @@ func (c *choice) findTombstone() *Refusal {
 		return refusal
 	}
 	l.tombstone = test
-	return c.r.needsAsStored(l, test.Columns...)
+	return cmp.Or(c.r.needsAsStored(l, test.Columns...), c.checkRevival(test))
 }
 
 // showsDeleted reports whether the statement is to see the rows that fail a test, and refuses one that may need to.

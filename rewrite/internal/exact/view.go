@@ -59,7 +59,7 @@ func (e *expansion) isLog() bool {
 // findOwnTombstone is for the rows that the view returns. A rule with a wildcard is content if a table beneath has a tombstone.
 func (e *expansion) findOwnTombstone(beneath bool) *Refusal {
 	choices := tombstonesOf(e.l.rule)
-	if e.l.rule.Freshness.Eventual() || len(choices) == 0 || beneath && choices[0].Optional && !e.isLog() {
+	if e.l.rule.Freshness.Eventual() || !e.isLog() && (len(choices) == 0 || beneath && choices[0].Optional) {
 		return nil
 	}
 	return e.findTombstone()
