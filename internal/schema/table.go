@@ -4,10 +4,12 @@ package schema
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
@@ -99,4 +101,25 @@ func (t *Table) Key() keys.Key { return keys.Parse(t.SortingKey) }
 // Determines reports whether all rows with one value of a key have one value of a list of expressions.
 func (t *Table) Determines(key keys.Key, expressions string) bool {
 	return key.Determines(expressions, t.TypeOf) == keys.Always
+}
+
+// TargetName is Target, with the table's own database where the definition leaves that open.
+func (t *Table) TargetName() Name {
+	return Name{cmp.Or(t.Target.Database, t.Name.Database), t.Target.Table}
+}
+
+// CombinedBy names the aggregate function with which a Summing or Aggregating table merges a column, such as sum.
+// It is "" for a column of which a merge keeps one value, and for a Nested column that is summed as a map.
+func (t *Table) CombinedBy(column string) string {
+	kind, combines, listed := t.Type(column), t.Traits().Combines, t.Roles().Listed
+	switch {
+	case combines != engine.Summing && combines != engine.Aggregating,
+		slices.Contains(t.Key().Columns(), column), slices.Contains(keys.Parse(t.PartitionKey).Columns(), column):
+		return ""
+	case kind.Function != "":
+		return kind.Function
+	case combines == engine.Summing && kind.Is(datatype.Number) && (listed == nil || slices.Contains(listed, column)):
+		return "sum"
+	}
+	return ""
 }

@@ -8,7 +8,6 @@ import (
 
 	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/policy"
 )
@@ -70,7 +69,7 @@ func MarkOf(table *schema.Table) (Mark, bool) {
 	for _, known := range marks {
 		kind := table.Type(known.column)
 		fitting := slices.IndexFunc(known.readings, func(r reading) bool { return kind.Is(r.types) && (kind.Nullable || !r.nullable) })
-		if fitting < 0 || known.replacingOnly && traits.Combines != engine.Replacing || isTotal(table, known.column) {
+		if fitting < 0 || known.replacingOnly && traits.Combines != engine.Replacing || table.CombinedBy(known.column) == "sum" { // a total counts deleted rows, and marks none
 			continue
 		}
 		found := Mark{known.tool, known.column, policy.Tombstone{Column: known.column}}
@@ -84,13 +83,6 @@ func MarkOf(table *schema.Table) (Mark, bool) {
 
 // isAirbyteHistory is true of a table in Airbyte's append mode, where each change, a delete too, is a row with a key of its own.
 func isAirbyteHistory(table *schema.Table) bool { return table.SortingKey == "_airbyte_raw_id" }
-
-// isTotal reports whether merges add the column up, so that it counts deleted rows and marks none.
-func isTotal(table *schema.Table, column string) bool {
-	kind, listed := table.Type(column), table.Roles().Listed
-	return kind.Function == "sum" || table.Traits().Combines == engine.Summing && kind.Is(datatype.Number) && !kind.Simple() &&
-		!table.Key().Has(keys.Column(column)) && (listed == nil || slices.Contains(listed, column))
-}
 
 // mirrorColumns are written by the tools that keep one row for each row of another database.
 var mirrorColumns = []string{"_peerdb_version", "_fivetran_synced", "_ab_cdc_cursor", "__lsn"}
