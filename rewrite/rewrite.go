@@ -48,6 +48,9 @@ type Request struct {
 	// Without it, the caller may read everything and has no row policy, and
 	// views return what their queries do.
 	Describe func(query string) (Description, error)
+	// Lookup runs a SELECT as the caller, and returns its one row of strings. A DELETE needs it to find the older
+	// versions of the rows that it removes, and is refused without it. A Result that used it is good for one statement.
+	Lookup func(Lookup) ([]string, error)
 	// Cheaper decides whether a form that reads fewer rows is worth its extra
 	// pass. Without it none is used. The answer never affects the result's rows.
 	Cheaper func(Offer) bool

@@ -31,6 +31,9 @@ type Override = exact.Override
 // Description has the Columns of a query and the RowFilters that the server applies to it.
 type Description = exact.Description
 
+// Lookup is the SQL of a SELECT, with the Database and the Settings that it is to run with.
+type Lookup = exact.Lookup
+
 // RowFilter is the Condition of a row policy, and the Columns that it may read.
 type RowFilter = exact.RowFilter
 

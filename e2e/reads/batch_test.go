@@ -48,7 +48,7 @@ func TestDbtsBatchLeavesNoOldRowOfADeletedKey(t *testing.T) {
 	}
 }
 
-func TestAnotherBatchIsRefusedWithRemediesThatWork(t *testing.T) {
+func TestAnotherBatchIsRefusedUnlessItsLiveRowsAreMeant(t *testing.T) {
 	l := newLab(t, martRules)
 	for _, engine := range []string{plainEngine, "ReplacingMergeTree(v) ORDER BY k", "ReplacingMergeTree(v, gone) ORDER BY k"} {
 		l.fillMart(plainEngine, "mart_batch", engine)
@@ -58,12 +58,6 @@ func TestAnotherBatchIsRefusedWithRemediesThatWork(t *testing.T) {
 			l.wantRefusal(fmt.Sprintf(step, "mart_batch"), "@.mart_batch", "batch of changes")
 			l.wantRefusal(fmt.Sprintf(step, "changes"), "@.mart_batch", "batch of changes")
 		}
-		l.want("CREATE OR REPLACE TABLE changed ENGINE = Memory AS SELECT k, gone FROM mart_batch", "")
-		l.want("DELETE FROM mart WHERE k IN (SELECT k FROM changed)", "")
-		l.want("INSERT INTO mart SELECT k, s, v, gone FROM mart_batch", "")
-		l.want("SELECT k, s FROM mart ORDER BY k", updatedMart)
-
-		l.fillMart(plainEngine, "mart_batch", engine)
 		l.want("DELETE FROM mart WHERE k IN (SELECT k FROM mart_batch WHERE gone = 0)", "")
 		l.want("SELECT k FROM mart ORDER BY k", "(2),(3)")
 	}

@@ -65,7 +65,7 @@ func (e *environment) request() rewrite.Request {
 			e.basis.settings[name] = e.setting(name)
 			return e.basis.settings[name]
 		},
-		Shards: e.shards, Describe: e.describe, Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
+		Shards: e.shards, Describe: e.describe, Lookup: e.lookUpRows, Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
 	}
 	if e.offline {
 		request.Describe, request.Cheaper = nil, nil

@@ -33,6 +33,12 @@ func IsStaging(table *schema.Table) bool {
 	return dbtBatch.MatchString(name) || dltStaging.MatchString(name) || writtenByDLT(table) && dltKeyList.MatchString(name)
 }
 
+// ModelOf returns the dbt model that a table is built for, such as orders for orders__dbt_tmp.
+func ModelOf(name schema.Name) (schema.Name, bool) {
+	model, _, found := strings.Cut(name.Table, "__dbt_")
+	return schema.Name{Database: name.Database, Table: model}, found
+}
+
 // IsOwn reports whether a tool keeps the table for its own work, so that nobody reads it for an answer.
 func IsOwn(table *schema.Table) bool { return IsStaging(table) || own.MatchString(table.Name.String()) }
 

@@ -12,9 +12,9 @@ type Write struct {
 	Cluster Ident
 	// Deletes has one entry for DELETE FROM, and one for each DELETE of an ALTER.
 	Deletes []Delete
-	// Mixed says that an ALTER has other commands than DELETE.
-	Mixed bool
-	Swaps []Swap
+	// Alter is set by ALTER TABLE, and Mixed if that has other commands than DELETE.
+	Alter, Mixed bool
+	Swaps        []Swap
 }
 
 // Delete removes the rows that pass a condition.
@@ -45,6 +45,7 @@ func (b *builder) write() (w Write) {
 	case b.Is(0, "DELETE"):
 		w.Deletes = b.deleteWhere(b.afterTarget(&w))
 	case b.Is(0, "ALTER") && b.Is(1, "TABLE"):
+		w.Alter = true
 		for _, command := range b.Split(b.afterTarget(&w), ",") {
 			b.alterCommand(&w, command)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/pool"
 )
 
@@ -21,6 +22,8 @@ type Query struct {
 	SQL      string
 	Database string              // empty for the user's default
 	Settings []statement.Setting // one that the user may not set is an error
+	// Params are the values of its query parameters, in the Escaped format.
+	Params map[string]string
 	// Upstream is the server to ask. With nil, any that answers will do.
 	Upstream *pool.Upstream
 	// Timeout is each server's time once it is connected. Zero means 10 seconds.
@@ -49,6 +52,7 @@ func (v *View) Ask(ctx context.Context, query Query) ([][]string, error) {
 		var columns proto.Results
 		err := conn.do(ctx, proto.ClientQueryInitial, ch.Query{
 			Body: query.SQL, QuotaKey: v.login.QuotaKey, Settings: onWire(settings, true), Result: columns.Auto(),
+			Parameters: parameters(query.Params),
 			OnResult: func(context.Context, proto.Block) (err error) {
 				rows, err = appendRows(rows, columns)
 				return err
@@ -66,6 +70,13 @@ func onWire(settings []statement.Setting, important bool) []ch.Setting {
 	converted := make([]ch.Setting, len(settings))
 	for i, setting := range settings {
 		converted[i] = ch.Setting{Key: setting.Name, Value: setting.Value, Important: important}
+	}
+	return converted
+}
+
+func parameters(values map[string]string) (converted []proto.Parameter) {
+	for name, value := range values {
+		converted = append(converted, proto.Parameter{Key: name, Value: sqltext.QuoteString(value)})
 	}
 	return converted
 }

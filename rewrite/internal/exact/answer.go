@@ -6,10 +6,11 @@ import (
 	"chproxy-dedup/policy"
 )
 
+var allOverflows = slices.Concat(readOverflows, otherLimits, []overflow{sortLimits, groupLimits, setLimits})
+
 // guardAnswer keeps the server from answering with less than it has now.
 func (c *choice) guardAnswer() *Refusal {
-	limits := slices.Concat(readOverflows, otherLimits, []overflow{sortLimits, groupLimits, setLimits})
-	if c.mayHave("skip_unavailable_shards") || slices.ContainsFunc(limits, c.mayDrop) {
+	if c.mayHave("skip_unavailable_shards") || slices.ContainsFunc(allOverflows, c.mayDrop) {
 		c.result.Volatile = true
 	}
 	noCache := Override{"use_query_cache", "0"}

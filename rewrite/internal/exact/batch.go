@@ -2,81 +2,118 @@ package exact
 
 import (
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/schema/tool"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
-// A table that keeps every row is brought up to date from a batch of changes in two steps. If the
-// first did not see the batch's deleted rows, their keys would keep their old rows, which are live:
+// showsDeleted reports whether the statement is to see the rows that fail a test, and refuses one that may need to.
+func (c *choice) showsDeleted(test *tombstone.Test) (bool, *Refusal) {
+	kind, source := c.statement.Kind, c.r.source
+	if kind != sqltext.Insert && kind != sqltext.CreateAs && kind != sqltext.Mutation {
+		return false, nil
+	}
+	switch {
+	case c.listsKeys && !source.In && source.Select.Parent == nil, tool.IsLoadStep(c.l.table, c.target()):
+		return true, nil
+	case c.seeksDeleted(test) && c.l.table.Name == c.target():
+		return true, nil
+	case c.seeksDeleted(test):
+		return false, &Refusal{
+			Reason: ReasonMutation,
+			Cause:  "the statement's subquery filters on its tombstone, and an exact read would find no deleted row",
+			Remedy: "Copy the keys and the tombstone into the changed table. " + asEventual,
+		}
+	case c.mayBeBatch(test):
+		return false, &Refusal{
+			Reason: ReasonMutation,
+			Cause:  "it may be a batch of changes to the table that is written, whose deleted keys would then keep their old rows",
+			Remedy: "If only its live rows are meant, filter on the tombstone in the subquery. Otherwise give the written table a key. " + asEventual,
+		}
+	}
+	return c.carries(test)
+}
+
+const asEventual = "Or send the statement as a caller for whom this table is eventual"
+
+// seeksDeleted reports whether a mutation's subquery filters on the tombstone, other than to leave deleted rows out.
+// Made exact it would find none, and this purge would silently keep every row:
+//
+//	DELETE FROM mart WHERE id IN (SELECT id FROM mirror WHERE gone)
+func (c *choice) seeksDeleted(test *tombstone.Test) bool {
+	source := c.r.source
+	if c.statement.Kind != sqltext.Mutation || c.parent != nil && !c.listsKeys || source.In {
+		return false
+	}
+	uses := c.bound.Uses(source.Select.Prewhere, source.Select.Where, source.Select.Having)
+	uses.Any = false
+	return !slices.ContainsFunc(test.Columns, func(column string) bool { return !uses.May(source, column) }) && !c.hidesAlready(source, test)
+}
+
+// mayBeBatch reports whether the leaf looks like a batch of changes to the table that is written, and the statement
+// does not say that it means the live rows alone. A table that keeps every row is brought up to date in two steps.
+// If the first did not see the batch's deleted rows, their keys would keep their old rows, which are live:
 //
 //	DELETE FROM mart WHERE id IN (SELECT id FROM batch);
 //	INSERT INTO mart SELECT * FROM batch;
-
-// dbtBatch is in the name of the table where dbt collects the changes to an incremental model.
-const dbtBatch = "__dbt_new_data"
-
-// isBatch reports whether the leaf is known to list the keys that are to be replaced, deleted ones included.
-func (c *choice) isBatch() bool {
-	return strings.Contains(c.l.table.Name.Table, dbtBatch) && c.namesOldRows()
-}
-
-// mayBeBatch reports whether the leaf looks like a batch of changes to the table that is written, and the
-// statement does not say that it means the live rows alone. A target with a key needs no first step.
 func (c *choice) mayBeBatch(test *tombstone.Test) bool {
-	if kind := c.statement.Kind; kind != sqltext.Mutation && kind != sqltext.Insert || c.hidesAlready(c.r.source, test) {
-		return false
-	}
-	name := c.target()
-	if name == (Name{}) || name == c.l.table.Name {
+	name, kind := c.target(), c.statement.Kind
+	if kind == sqltext.CreateAs || name == (Name{}) || name == c.l.table.Name || c.hidesAlready(c.r.source, test) {
 		return false
 	}
 	target := c.lookup(name)
-	return target != nil && !slices.ContainsFunc(target.Columns, func(column Column) bool { return !c.l.table.Has(column.Name) }) &&
-		!slices.ContainsFunc(c.resolve().leaves(target, front{}, route{}), func(l *leaf) bool { return !l.keepsEveryRow() }) &&
-		c.targetHasTombstone(test.Columns[0], c.l.table) && c.namesOldRows()
-}
-
-// namesOldRows reports whether the leaf tells which rows a mutation changes, or which rows a copy leaves behind.
-func (c *choice) namesOldRows() bool {
-	switch c.statement.Kind {
-	case sqltext.Mutation:
-		return !c.excludesBy(c.r.source)
-	case sqltext.Insert, sqltext.CreateAs:
-		return c.excludesBy(c.r.source)
-	default:
+	if target == nil || slices.ContainsFunc(target.Columns, func(column Column) bool { return !c.l.table.Has(column.Name) }) {
 		return false
 	}
+	isUnlike := func(l *leaf) bool {
+		theirs, _ := tombstone.Of(l.rule, l.table)
+		return !l.keepsEveryRow() || theirs == nil || !slices.Contains(theirs.Columns, test.Columns[0])
+	}
+	// A mutation changes the rows that it names, and a copy leaves behind those that it excludes.
+	return !slices.ContainsFunc(c.resolve().leaves(target, front{}, route{}), isUnlike) && c.excludesBy(c.r.source) == (kind == sqltext.Insert)
 }
 
 // excludesBy reports whether a source's rows go only to the right side of NOT IN, NOT EXISTS or an ANTI join.
 func (d *document) excludesBy(source *syntax.Source) bool {
-	if !d.spend(source.Span.End) { // which also ends a circle of CTEs
-		return false
-	}
-	for i := range source.Span.First {
-		negated := d.Is(i, "NOT") && d.IsAny(i+1, "IN", "EXISTS") && source.Span.First < d.After(i+2)
-		if negated || d.Is(i, "ANTI") && source.JoinSpan.Has(i) {
-			return true
-		}
-	}
 	switch {
-	case source.In || source.Select == nil:
+	case !d.spend(len(d.bound.Sources)): // which also ends a circle of CTEs
 		return false
-	case source.Select.Parent == nil:
-		return d.via != nil && d.parent.excludesBy(d.via)
+	case source.Join.Strictness == "ANTI":
+		return true
+	case source.In:
+		return isNegated(d.operandOf(source))
 	}
-	readers := d.readersOf(source.Select)
+	query := source.Select.Query
+	switch {
+	case query.Expr != nil:
+		return isNegated(query.Expr)
+	case source.Select.Parent == nil && d.via != nil:
+		return d.parent.excludesBy(d.via)
+	}
+	readers := d.readersOf(query)
 	return len(readers) > 0 && !slices.ContainsFunc(readers, func(reader *syntax.Source) bool { return !d.excludesBy(reader) })
 }
 
-func doubtfulBatch() *Refusal {
-	return &Refusal{
-		Reason: ReasonMutation,
-		Cause:  "it may be a batch of changes to the table that is written, whose deleted keys would then keep their old rows",
-		Remedy: "If only its live rows are meant, filter on the tombstone in the subquery." +
-			" Otherwise give the written table a key, or store the batch's keys and tombstone in a table that no rule names, and read that",
+// operandOf returns the expression of a table after IN, or nil.
+func (d *document) operandOf(source *syntax.Source) *syntax.Expr {
+	roots := d.deleteConditions()
+	if source.Select != nil {
+		roots = source.Select.Roots()
 	}
+	for e := range syntax.Walk(roots...) {
+		if e.Source == source {
+			return e
+		}
+	}
+	return nil
+}
+
+// isNegated reports whether an expression, which may be nil, stands under an odd number of negations.
+func isNegated(e *syntax.Expr) (negated bool) {
+	for ; e != nil; e = e.Parent {
+		negated = negated != e.IsCall("not", "notIn", "globalNotIn")
+	}
+	return negated
 }

@@ -1,200 +1,124 @@
 package exact
 
 import (
-	"regexp"
+	"cmp"
 	"slices"
 
+	"chproxy-dedup/internal/schema"
+	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/sqltext"
-	"chproxy-dedup/internal/sql/syntax"
 )
 
-// A statement that stores its result gets each key's current row, deleted or not,
-// if the tombstone goes with it. Otherwise a delete would never reach a copy.
+// A statement that writes gets the rows that its SELECT shows. Deleted rows go along only where that
+// changes nothing that the target shows, but for the rows which they are meant to replace:
+//
+//	INSERT INTO mart.users SELECT id, name, _peerdb_is_deleted FROM mirror.users
 
-// carries reports whether the statement names each of the leaf's tombstone columns, or copies it into a table that has it too.
-func (c *choice) carries(columns []string) bool {
+// carries reports whether the rows that fail a test go into the target. It refuses where a keyed
+// table is given the mark and cannot be given those rows, since it would never hear of a delete.
+func (c *choice) carries(test *tombstone.Test) (bool, *Refusal) {
 	if kind := c.statement.Kind; kind != sqltext.Insert && kind != sqltext.CreateAs {
-		return false
+		return false, nil
 	}
-	return !slices.ContainsFunc(columns, func(column string) bool {
-		t := trail{table: c.l.table, seen: map[step]bool{}}
-		return !t.reaches(c.document, c.r.source, column)
+	f := flow{key: c.l.key().Columns(), marks: test.Columns, dedicated: test.Dedicated}
+	arrivals := f.arrivals(c.document, c.r.source, c.r.table)
+	marked := slices.IndexFunc(arrivals, arrival.hasMark)
+	if marked < 0 {
+		return false, nil
+	}
+	to := c.destination(arrivals[marked])
+	if to == nil {
+		return false, nil
+	}
+	var obstacle *Refusal
+	for _, result := range arrivals {
+		obstacle = cmp.Or(obstacle, c.carryObstacle(test, result, to))
+	}
+	if obstacle == nil || c.statement.Kind == sqltext.CreateAs || !to.isKeyed() || c.hidesAlready(c.r.source, test) {
+		return obstacle == nil, nil
+	}
+	mark := sqltext.QuoteName(test.Columns[0])
+	return false, &Refusal{
+		Reason: ReasonTombstone,
+		Cause:  "the statement selects " + mark + ", but its deletes would never reach " + to.table.Name.String() + ", because " + obstacle.Cause,
+		Remedy: obstacle.Remedy + ". If only live rows are meant, leave " + mark + " out, or filter on it",
+	}
+}
+
+// carryObstacle says why deleted rows cannot take one way to the destination, or returns nil.
+func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destination) *Refusal {
+	origins := to.origins(result)
+	arrives := map[string]bool{}
+	for _, column := range origins {
+		arrives[column] = true
+	}
+	switch {
+	case result.interacts:
+		return &Refusal{
+			Cause:  "deleted rows would change what it makes of the live ones",
+			Remedy: "Copy the rows without a LIMIT, and without grouping them or outer-joining them to others",
+		}
+	case slices.ContainsFunc(test.Columns, func(name string) bool { return !arrives[name] }):
+		return &Refusal{Cause: "the mark does not arrive unchanged", Remedy: "Select it as it is"}
+	case len(to.leaves) == 0 || slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !c.hidesAgain(l, test, origins) }):
+		return &Refusal{
+			Cause:  "that table would show a deleted row as a live one",
+			Remedy: "Make that table exact, and name the column that takes the mark in its rule's `deleted`",
+		}
+	case slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !c.keepsKeysApart(l, origins) }):
+		return &Refusal{
+			Cause:  "a deleted row could replace the live row of another key there",
+			Remedy: "Copy every column of the key, unchanged, into that table's key",
+		}
+	}
+	return nil
+}
+
+// hidesAgain reports whether a leaf of the destination hides every row that fails the test.
+func (c *choice) hidesAgain(l *leaf, test *tombstone.Test, origins map[string]string) bool {
+	var theirs []*tombstone.Test
+	if own := l.table.Roles().Deleted; own != "" {
+		theirs = append(theirs, tombstone.Flag(own))
+	}
+	if declared, _ := tombstone.Of(l.rule, l.table); declared != nil && isExact(l.rule) {
+		// The same tombstone is written in another way for a Nullable column, or for a text.
+		if retyped, _ := tombstone.Of(l.rule, c.retyped(l.table, origins)); retyped != nil {
+			theirs = append(theirs, retyped.Parts()...)
+		}
+		theirs = append(theirs, declared.Parts()...)
+	}
+	return slices.ContainsFunc(theirs, func(their *tombstone.Test) bool {
+		return !slices.ContainsFunc(their.Columns, func(name string) bool { return origins[name] == "" }) &&
+			test.ImpliedBy(their.Alive(func(name string) string { return sqltext.QuoteName(origins[name]) }))
 	})
 }
 
-// trail follows a column from a table towards the statement's result.
-type trail struct {
-	table *Table
-	seen  map[step]bool
-}
-
-type step struct {
-	source *syntax.Source
-	column string
-}
-
-func (t trail) reaches(d *document, source *syntax.Source, column string) bool {
-	s := source.Select
-	if source.In || t.seen[step{source, column}] || !d.spend(s.Span.End-s.Span.First) {
-		return false
+// retyped returns a table whose copied columns have the types that they have in the leaf.
+func (c *choice) retyped(table *Table, origins map[string]string) *Table {
+	listed := Table{Name: table.Name, Engine: table.Engine, EngineFull: table.EngineFull, SortingKey: table.SortingKey}
+	for _, column := range table.AllColumns() {
+		if origin := origins[column.Name]; origin != "" {
+			column.Type = c.l.table.TypeOf(origin)
+		}
+		listed.Columns = append(listed.Columns, column)
 	}
-	t.seen[step{source, column}] = true
-	if d.parent == nil && d.namesColumn(source, s.Span, column) {
+	return schema.New(listed)
+}
+
+// keepsKeysApart reports whether two of the leaf's rows get two keys in a leaf of the destination. A table
+// without a key passes, on either side: it replaces no row, or leaves it to the destination what a row replaces.
+func (c *choice) keepsKeysApart(l *leaf, origins map[string]string) bool {
+	if l.keepsEveryRow() {
 		return true
 	}
-	for _, name := range d.outputsOf(source, column) {
-		switch {
-		case s.Parent != nil:
-			if slices.ContainsFunc(d.readersOf(s), func(reader *syntax.Source) bool {
-				return !d.renamesColumns(reader) && t.reaches(d, reader, name)
-			}) {
-				return true
-			}
-		case d.via != nil && t.reaches(d.parent, d.via, name), d.parent == nil && d.targetHasTombstone(name, t.table):
-			return true
+	var theirs keys.Key
+	for _, term := range l.key() {
+		if term.IsColumn() {
+			theirs = append(theirs, keys.Column(origins[term.Columns[0]]))
+		} else if !slices.ContainsFunc(term.Columns, func(name string) bool { return origins[name] != name }) {
+			theirs = append(theirs, term)
 		}
 	}
-	return false
-}
-
-// namesColumn reports whether a part of the source's SELECT uses its column. To leave it out of * is no use.
-func (d *document) namesColumn(source *syntax.Source, span syntax.Span, column string) bool {
-	s := source.Select
-	for i := span.First; i < span.End; i++ {
-		switch alias, aliased := s.Aliases[column]; {
-		case d.IsSubquery(i):
-			i = d.After(i) - 1
-		case d.Is(i, "EXCEPT"):
-			i = d.After(i+1) - 1
-		case d.word(i) != column || !d.IsName(i) || d.Is(i-1, "AS") || aliased && i == alias:
-		case d.Is(i-1, "."):
-			if d.word(i-2) == d.visibleName(source) || source.Kind == syntax.Table && d.word(i-2) == d.name(source.NameToken) {
-				return true
-			}
-		case d.isFirstWith(source, column) && (!aliased || s.ListSpan.Has(i) && i < alias):
-			return true
-		}
-	}
-	return false
-}
-
-// isFirstWith reports whether no table before the source has a column, so that the name alone means the source's.
-func (d *document) isFirstWith(source *syntax.Source, column string) bool {
-	earlier := source.Select.Sources[:slices.Index(source.Select.Sources, source)]
-	return !slices.ContainsFunc(earlier, func(other *syntax.Source) bool {
-		table := d.resolve().tableOf(other)
-		return table != nil && table.Has(column)
-	})
-}
-
-// outputsOf returns the names under which a SELECT returns a column of its source, or something made of it.
-func (d *document) outputsOf(source *syntax.Source, column string) []string {
-	s := source.Select
-	if s.ListSpan.Empty() {
-		return []string{column}
-	}
-	var names []string
-	for _, item := range d.Split(s.ListSpan, ",") {
-		star := slices.IndexFunc(s.StarTokens, func(star int) bool { return star == item.First || item.Has(star) && d.Is(star-1, ".") })
-		switch {
-		case d.transformsAway(item, column):
-		case d.Is(item.First, "COLUMNS") && d.matches(item.First+2, column) && d.isFirstWith(source, column):
-			names = append(names, column)
-		case star < 0 && d.namesColumn(source, item, column):
-			names = append(names, d.word(item.End-1))
-		case star < 0 || d.mentionsOf(item)[column]: // in EXCEPT or REPLACE
-		case s.StarTokens[star] == item.First && d.isFirstWith(source, column), d.word(s.StarTokens[star]-2) == d.visibleName(source):
-			names = append(names, column)
-		}
-	}
-	return names
-}
-
-// transformsAway is true of `* EXCEPT '^_cdc'` and `* APPLY toString`, whose result lacks the column though they do not name it.
-func (d *document) transformsAway(item syntax.Span, column string) bool {
-	for i := item.First + 1; i < item.End; i = d.After(i) {
-		if d.Is(i, "APPLY") {
-			return true
-		}
-		if !d.Is(i, "EXCEPT") {
-			continue
-		}
-		list := i + 1
-		if d.Is(list, "STRICT") {
-			list++
-		}
-		for at := list; at < d.After(list); at++ {
-			if d.word(at) == column || d.matches(at, column) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// matches reports whether token i is a pattern that selects a column.
-func (d *document) matches(i int, column string) bool {
-	if d.At(i).Kind != sqltext.String {
-		return false
-	}
-	matched, _ := regexp.MatchString(d.value(i), column) // the server rejects a bad one
-	return matched
-}
-
-// renamesColumns is true of `(SELECT …) AS t (a, b)`.
-func (d *document) renamesColumns(source *syntax.Source) bool {
-	return source.Span.End > source.Primary.End && d.Is(source.Span.End-1, ")")
-}
-
-// readersOf returns the sources that read an inner SELECT, as a subquery or by the name that WITH gives it.
-func (d *document) readersOf(s *syntax.Select) []*syntax.Source {
-	for _, item := range d.Split(s.Parent.WithSpan, ",") {
-		if item.Has(s.Span.First) {
-			return slices.DeleteFunc(slices.Clone(d.sources), func(source *syntax.Source) bool {
-				return source.Kind != syntax.Table || source.DatabaseToken != syntax.None || d.name(source.NameToken) != d.word(item.First)
-			})
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(s.Parent.Sources), func(source *syntax.Source) bool { return !source.Primary.Has(s.Span.First) })
-}
-
-// targetHasTombstone reports whether a column marks the deleted rows of the table that
-// the statement fills. One that it creates has the columns of the table that it reads.
-func (d *document) targetHasTombstone(column string, read *Table) bool {
-	name := d.target()
-	if name == (Name{}) {
-		return false
-	}
-	var leaves []*leaf
-	if d.statement.Kind == sqltext.CreateAs {
-		created := &Table{Columns: read.Columns}
-		created.Engine, created.EngineArgs = d.engineClause()
-		leaves = []*leaf{{table: created, rule: d.ruleOf(name)}}
-	} else if table := d.lookup(name); table != nil {
-		leaves = d.resolve().leaves(table, front{}, route{})
-	}
-	return slices.ContainsFunc(leaves, func(l *leaf) bool {
-		test, _ := tombstone.Of(l.rule, l.table) // one that does not fit marks nothing
-		return l.table.Roles().Deleted == column || test != nil && slices.Contains(test.Columns, column)
-	})
-}
-
-// engineClause reads the ENGINE of a CREATE statement.
-func (d *document) engineClause() (name string, args []string) {
-	for i := 0; i < len(d.tokens); i = d.After(i) {
-		if !d.Is(i, "ENGINE") || d.IsAny(i-1, "TABLE", "EXISTS", ".") {
-			continue
-		}
-		if i++; d.Is(i, "=") {
-			i++
-		}
-		if d.Is(i+1, "(") {
-			for _, arg := range d.Split(d.Inside(i+1), ",") {
-				args = append(args, d.spelling(arg))
-			}
-		}
-		return d.word(i), args
-	}
-	return "", nil
+	return !slices.ContainsFunc(c.l.key(), func(term keys.Term) bool { return !theirs.Has(term) && !theirs.HasColumns(term.Columns) })
 }

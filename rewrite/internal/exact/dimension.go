@@ -5,6 +5,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -38,20 +39,26 @@ func (c *choice) readsColumn(name string) bool {
 		if column.Name != name && (alias == nil || !slices.Contains(alias.Columns, name)) {
 			return false
 		}
-		return c.namesColumn(c.r.source, c.r.source.Select.Span, column.Name) ||
-			c.inStar(c.r.source, column) && c.passesOn(c.r.source, column.Name, map[step]bool{})
+		return c.usesColumn(c.r.source, column.Name)
 	})
 }
 
-// passesOn reports whether a * hands a source's column to the result, or to a SELECT that uses it.
-func (d *document) passesOn(source *syntax.Source, column string, seen map[step]bool) bool {
-	if seen[step{source, column}] || len(d.outputsOf(source, column)) == 0 {
+// usesColumn reports whether a SELECT names a column of its source, or a * hands it to the result or to a SELECT that uses it.
+func (d *document) usesColumn(source *syntax.Source, column string) bool {
+	s := source.Select
+	if source.In || !d.spend(s.Span.End-s.Span.First) {
 		return false
 	}
-	seen[step{source, column}] = true
-	return source.Select.Parent == nil || slices.ContainsFunc(d.readersOf(source.Select), func(reader *syntax.Source) bool {
-		return !reader.In && (d.namesColumn(reader, reader.Select.Span, column) || d.passesOn(reader, column, seen))
-	})
+	isStar := func(e *syntax.Expr) bool { return e.Kind == syntax.Asterisk }
+	if d.bound.Uses(slices.DeleteFunc(s.Roots(), isStar)...).May(source, column) {
+		return true
+	}
+	outputs := d.bound.Outputs(s)
+	passes := func(o bind.Output) bool { return o.TableUses().May(source, column) || o.Column.Source == source && o.Column.Name == column }
+	if !outputs.Open && !slices.ContainsFunc(outputs.List, passes) {
+		return false
+	}
+	return s.Parent == nil || slices.ContainsFunc(d.readersOf(s.Query), func(reader *syntax.Source) bool { return d.usesColumn(reader, column) })
 }
 
 // keepPartitionsApart has FINAL combine what a merge would, and no more.

@@ -16,6 +16,8 @@ type document struct {
 	// view is expanded there, and that its rows arrive as its query gives them.
 	via       *syntax.Source
 	unaltered bool
+	// listsKeys is set for the query that finds the keys of a DELETE, whose current rows may be deleted ones.
+	listsKeys bool
 	reach
 	// filtered remembers the answer of filteredNames.
 	filtered map[string]bool

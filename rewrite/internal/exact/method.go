@@ -61,6 +61,9 @@ func (c *choice) choose() *Refusal {
 	if refusal := c.guardAnswer(); refusal != nil {
 		return refusal
 	}
+	if stored, refusal := c.readsStoredRows(); stored || refusal != nil {
+		return refusal
+	}
 	if refusal := c.findTombstone(); refusal != nil {
 		return refusal
 	}

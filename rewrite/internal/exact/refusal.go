@@ -26,6 +26,7 @@ const (
 	ReasonEngine        = "engine"
 	ReasonMutation      = "mutation"
 	ReasonFunction      = "function"
+	ReasonHistory       = "history"
 	ReasonMerge         = "merge"
 	ReasonNestingLimit  = "nesting_limit"
 	ReasonPrewhere      = "prewhere"

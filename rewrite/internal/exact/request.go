@@ -20,6 +20,7 @@ type Request struct {
 	Setting   func(name string) Setting
 	Shards    func(cluster string) int
 	Describe  func(query string) (Description, error)
+	Lookup    func(Lookup) ([]string, error)
 	Cheaper   func(Offer) bool
 	Rows      func(query string) uint64
 	FormOff   func(table Name, form Form) bool
@@ -69,6 +70,9 @@ func (r Request) withDefaults() Request {
 	}
 	if r.Rows == nil {
 		r.Rows = func(string) uint64 { return 1_000_000 }
+	}
+	if r.Lookup == nil {
+		r.Lookup = func(Lookup) ([]string, error) { return nil, errors.New("the request cannot run a query") }
 	}
 	if r.Shards == nil {
 		r.Shards = func(string) int { return 0 }

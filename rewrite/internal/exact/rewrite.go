@@ -40,6 +40,8 @@ type rewriter struct {
 	taken map[string]bool
 	// detached says that the subqueries run later, with the server's own settings.
 	detached bool
+	// ranSubqueries says that a DELETE has constants in place of its subqueries.
+	ranSubqueries bool
 }
 
 // Rewrite edits a statement so that it reads only current rows, from every
@@ -78,6 +80,8 @@ func (w *rewriter) rewriteStatement(editor *splice.Editor) {
 		d.rewriteRequestFilters()
 		d.checkConstructed()
 		d.checkKind()
+		d.completeDelete()
+		d.checkSwaps()
 	}
 }
 
@@ -144,9 +148,9 @@ func (d *document) chooseDatabase() bool {
 // checkKind refuses where edits cannot be trusted to mean what they do in a query.
 func (d *document) checkKind() {
 	switch kind := d.statement.Kind; {
-	case !d.Changed():
 	case d.detached:
 		d.checkMutation()
+	case !d.Changed():
 	case kind == sqltext.Definition:
 		d.undo(ReasonStatement, "a temporary view would hide its tables from later reads",
 			"Use WITH, a temporary table or a view that is not temporary")
