@@ -3,7 +3,6 @@
 package syntax_test
 
 import (
-	"bufio"
 	"encoding/json"
 	"flag"
 	"os"
@@ -16,21 +15,34 @@ import (
 
 var statements = flag.String("statements", "", `a file of JSON lines, each with "sql" and the "tables" that EXPLAIN AST lists`)
 
-func TestNoTableOfThePublicStatementsIsMissed(t *testing.T) {
+type publicStatement struct {
+	SQL    string
+	Tables []string
+}
+
+func publicStatements(t *testing.T) (all []publicStatement) {
 	file, err := os.Open(*statements)
 	if err != nil {
 		t.Fatalf("give the file as -statements PATH: %v", err)
 	}
 	defer file.Close()
-	var total, invented, doubtful int
-	for decoder := json.NewDecoder(bufio.NewReader(file)); decoder.More(); total++ {
-		var known struct {
-			SQL    string
-			Tables []string
-		}
+	for decoder := json.NewDecoder(file); decoder.More(); {
+		var known publicStatement
 		if err := decoder.Decode(&known); err != nil {
 			t.Fatal(err)
 		}
+		all = append(all, known)
+	}
+	if len(all) == 0 {
+		t.Fatal("the file holds no statement")
+	}
+	return all
+}
+
+func TestNoTableOfThePublicStatementsIsMissed(t *testing.T) {
+	var total, invented, doubtful int
+	for _, known := range publicStatements(t) {
+		total++
 		parsed := syntax.Parse(sqltext.Scan(known.SQL))
 		found := tables(parsed)
 		for _, table := range known.Tables {
@@ -48,9 +60,6 @@ func TestNoTableOfThePublicStatementsIsMissed(t *testing.T) {
 			doubtful++
 			t.Logf("in doubt about: %s", known.SQL)
 		}
-	}
-	if total == 0 {
-		t.Fatal("the file holds no statement")
 	}
 	t.Logf("%d statements: %d with a table too many, %d in doubt", total, invented, doubtful)
 }
