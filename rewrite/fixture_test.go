@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"chproxy-dedup/internal/schema/review"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite"
 )
@@ -140,7 +141,7 @@ func rowPolicy(column string) func(string) (rewrite.Description, error) {
 var switchedOn = strings.Fields(`enable_analyzer allow_experimental_analyzer enable_global_with_statement enable_scopes_for_with_statement
 	enable_reads_from_query_cache enable_shared_storage_snapshot_in_query defer_partition_pruning_after_final use_partition_pruning
 	use_skip_indexes_if_final use_skip_indexes_if_final_exact_mode apply_row_policy_after_final prefer_localhost_replica
-	enable_automatic_decision_for_merging_across_partitions_for_final single_join_prefer_left_table`)
+	enable_scalar_subquery_optimization enable_positional_arguments enable_automatic_decision_for_merging_across_partitions_for_final single_join_prefer_left_table`)
 
 func pairs(lines []string) map[string]string {
 	values := map[string]string{}
@@ -187,7 +188,7 @@ func requestOf(t testing.TB, c testCase) rewrite.Request {
 		t.Fatal(err)
 	}
 	settings, params := map[string]string{"dialect": "clickhouse", "join_default_strictness": "ALL"}, pairs(c.values("param"))
-	for _, name := range switchedOn {
+	for _, name := range slices.Concat(switchedOn, review.Shortcuts(review.Steps...)) {
 		settings[name] = "1"
 	}
 	maps.Copy(settings, pairs(c.values("setting")))

@@ -38,6 +38,8 @@ type explainedTable struct {
 	Strategy  string `json:"strategy,omitempty"`
 	Form      string `json:"form,omitempty"`
 	Reason    string `json:"reason"`
+	// WhyPlain says what kept each cheaper form from the read, and what would allow it.
+	WhyPlain []string `json:"why_plain,omitempty"`
 }
 
 func printExplanation(out io.Writer, from *pipeline.Explanation, notes []string, asJSON bool) error {
@@ -60,7 +62,10 @@ func printExplanation(out io.Writer, from *pipeline.Explanation, notes []string,
 		settings = append(settings, setting.Name+" = "+setting.Value)
 	}
 	for _, table := range from.Tables {
-		e.Tables = append(e.Tables, explainedTable{table.Name, table.Freshness, table.Caller, table.Line, table.Strategy, table.Form, table.Reason})
+		e.Tables = append(e.Tables, explainedTable{
+			table.Name, table.Freshness, table.Caller, table.Line, table.Strategy, table.Form, table.Reason,
+			strings.FieldsFunc(table.WhyPlain, func(r rune) bool { return r == '\n' }),
+		})
 	}
 	if asJSON {
 		return printJSON(out, e)
@@ -107,14 +112,17 @@ func (t explainedTable) text() string {
 		rule = fmt.Sprintf("line %d, for the caller %s", t.Line, t.Caller)
 	}
 	return field("table", t.Table) + field("freshness", t.Freshness) + field("rule", rule) +
-		field("strategy", cmp.Or(t.Strategy, "none")) + field("form", t.Form) + field("reason", t.Reason)
+		field("strategy", cmp.Or(t.Strategy, "none")) + field("form", t.Form) + field("reason", t.Reason) +
+		field("why plain", strings.Join(t.WhyPlain, "\n"+strings.Repeat(" ", nameWidth)))
 }
+
+const nameWidth = 11
 
 func field(name, value string) string {
 	if value == "" {
 		return ""
 	}
-	return fmt.Sprintf("%-11s%s\n", name+":", value)
+	return fmt.Sprintf("%-*s%s\n", nameWidth, name+":", value)
 }
 
 func printJSON[T any](out io.Writer, value T) error {

@@ -3,7 +3,7 @@ package reads
 import (
 	"context"
 	"fmt"
-	"math/bits"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,21 +26,11 @@ type Thresholds struct {
 	Share map[rewrite.Form]float64
 }
 
-// DefaultThresholds come from the dashboard benchmark. A range leaves fewer
-// rows to read. A list only spares merging them, and costs a lookup for each.
-func DefaultThresholds() Thresholds {
-	return Thresholds{MinRows: 100_000, Share: map[rewrite.Form]float64{
-		rewrite.StoredRows: 1, rewrite.KeyFilter: 1, rewrite.Partitions: 1,
-		rewrite.KeyRange: 0.6, rewrite.CandidateKeys: 0.02, rewrite.TopKeys: 0.3,
-	}}
-}
+// DefaultThresholds come from the dashboard benchmark.
+func DefaultThresholds() Thresholds { return Thresholds{MinRows: 100_000, Share: rewrite.Shares()} }
 
-// CheaperForms lists every form but the plain one.
-func CheaperForms() []rewrite.Form {
-	return []rewrite.Form{
-		rewrite.StoredRows, rewrite.KeyFilter, rewrite.Partitions, rewrite.KeyRange, rewrite.CandidateKeys, rewrite.TopKeys,
-	}
-}
+// CheaperForms lists every form but the plain one, by name.
+func CheaperForms() []rewrite.Form { return slices.Sorted(maps.Keys(rewrite.Shares())) }
 
 // Forcing takes the given forms wherever they are offered, and no other.
 func Forcing(forms ...rewrite.Form) Thresholds {
@@ -62,8 +52,6 @@ const (
 	estimateTimeout = 3 * time.Second
 	// quotaAge is how long a plan lasts that a quota has left without estimates.
 	quotaAge = time.Minute
-	// rowsPerLookup is about how many rows cost as much to merge as one scattered key, or one part, does to look up.
-	rowsPerLookup = 10_000
 )
 
 // offerKey is a question about a shape, less its literals. A shape belongs to one user.
@@ -99,39 +87,11 @@ func (e *estimate) observe(elapsed time.Duration, rowsRead uint64) {
 
 func (e *environment) cheaper(offer rewrite.Offer) bool {
 	share, allowed := e.thresholds.Share[offer.Form]
-	rows := float64(offer.Rows)
-	switch {
-	case !allowed:
-		return false
-	case share > 1, offer.Form == rewrite.StoredRows && offer.Scan == "":
-		return true
-	case offer.Rows < e.thresholds.MinRows:
-		return false
-	case offer.Scan == "":
-		return true
-	case offer.Form == rewrite.CandidateKeys:
-		// Where the index spares the extra pass, a list may be up to four times as long.
-		passing, scanned := e.estimate(offer.Sample, 0), min(float64(e.rows(offer.Scan)), rows)
-		return passing.ok && passing.value*scanned < share*(4*rows-3*scanned)
-	case offer.Form == rewrite.TopKeys:
-		return e.topKeysPay(offer, share)
+	ask := func(query string, size int) (value, parts float64, ok bool) {
+		found := e.estimate(query, size)
+		return found.value, found.parts, found.ok
 	}
-	left := e.estimate(explainEstimate+offer.Candidates, 0)
-	return left.ok && left.value < share*rows
-}
-
-// topKeysPay compares with what the filter's own indexes leave, which another form would read.
-func (e *environment) topKeysPay(offer rewrite.Offer, share float64) bool {
-	scan, size := e.estimate(explainEstimate+offer.Scan, 0), bits.Len(uint(offer.Keys))
-	switch {
-	case scan.value-scan.parts*rowsPerLookup < float64(e.thresholds.MinRows):
-		return false
-	case float64(offer.Keys)*rowsPerLookup < scan.value:
-		failing := e.estimate(offer.Sample, size)
-		return failing.ok && failing.value == 0
-	}
-	left := e.estimate(explainEstimate+offer.Candidates, size) // more keys pay only if they lie together
-	return left.ok && left.value < share*scan.value
+	return allowed && (share > 1 || offer.Pays(rewrite.Gauge{MinRows: e.thresholds.MinRows, Share: share, Ask: ask}))
 }
 
 const explainEstimate = "EXPLAIN ESTIMATE "

@@ -73,6 +73,8 @@ type Table struct {
 	// Strategy and Form are empty if the reference was left as it was.
 	Strategy, Form string
 	Reason         string
+	// WhyPlain has a line for each thing that kept a cheaper form from the read.
+	WhyPlain string
 	// Unsupported is the reason of a refusal that the rule waived.
 	Unsupported string
 }
@@ -88,6 +90,9 @@ func (e *environment) newPlan(result *rewrite.Result, path Path) Plan {
 		table := Table{
 			Name: read.Table.String(), Caller: read.Rule.Caller, Freshness: read.Rule.Freshness.String(),
 			Line: read.Rule.Line, Hinted: read.Rule.Hinted, Strategy: string(read.Strategy), Form: string(read.Form), Reason: read.Reason,
+		}
+		for _, obstacle := range read.Obstacles {
+			table.WhyPlain += obstacle.String() + "\n"
 		}
 		if read.Passed != nil {
 			table.Unsupported = read.Passed.Reason

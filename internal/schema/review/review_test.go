@@ -21,7 +21,7 @@ func TestEachSettingThatCanActBelowFinalHasAVerdict(t *testing.T) {
 	}
 	for name := range strings.FieldsSeq(server.Must(t, "SELECT name FROM system.settings WHERE "+inScope+" ORDER BY name")) {
 		if !slices.ContainsFunc(Settings(), func(s Setting) bool { return s.Name == name }) {
-			t.Errorf("%s has no verdict in settings.txt", name)
+			t.Errorf("%s has no verdict in settings.txt. If the server's source turns it off under FINAL, it is a shortcut", name)
 		}
 	}
 }
@@ -29,11 +29,14 @@ func TestEachSettingThatCanActBelowFinalHasAVerdict(t *testing.T) {
 func TestVerdictsAreWellFormed(t *testing.T) {
 	seen := map[string]bool{}
 	for _, s := range Settings() {
-		if !slices.Contains([]Verdict{Guarded, Safe, Asked, Untried, Unrelated}, s.Verdict) || seen[s.Name] {
+		if !slices.Contains([]Verdict{Guarded, Shortcut, Safe, Asked, Untried, Unrelated}, s.Verdict) || seen[s.Name] {
 			t.Errorf("%+v is listed twice, or under no verdict", s)
 		}
 		if seen[s.Name] = true; s.Verdict == Safe && s.Trial == "" {
 			t.Errorf("%s is called safe, and is never tried", s.Name)
+		}
+		if hasStep := slices.Contains(Steps, s.Step); hasStep != (s.Verdict == Shortcut) {
+			t.Errorf("%+v: a shortcut needs a step, and no other verdict has one", s)
 		}
 	}
 }

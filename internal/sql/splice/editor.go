@@ -87,15 +87,20 @@ type Substitution struct {
 	With Fragment
 }
 
+// Copy is a span as it was written, with only the given substitutions.
+func (e *Editor) Copy(span syntax.Span, substitutions ...Substitution) Fragment {
+	return (&Editor{text: e.text, tied: e.tied}).Edited(span, substitutions...)
+}
+
 // Edited is a span with the edits made in it so far. The substitutions apply to this copy alone. They must lie
-// within the span, in order.
+// within the span, and not overlap.
 func (e *Editor) Edited(span syntax.Span, substitutions ...Substitution) Fragment {
 	if span.Empty() {
 		return nil
 	}
 	var whole Fragment
 	copied := before(span.First)
-	for _, s := range substitutions {
+	for _, s := range slices.SortedFunc(slices.Values(substitutions), func(a, b Substitution) int { return a.Span.First - b.Span.First }) {
 		whole = append(append(whole, e.between(copied, before(s.Span.First))...), s.With...)
 		copied = after(s.Span.End - 1)
 	}

@@ -178,3 +178,32 @@ func (c *choice) takesLatest(log *versionLog) bool {
 	return !slices.ContainsFunc(c.listedKey(s, order), func(t keys.Term) bool { return !log.key.Has(t) }) &&
 		!slices.ContainsFunc(log.tombstones, func(t *tombstone.Test) bool { return outer == nil || !c.hidesAlready(outer, t) })
 }
+
+// conjuncts splits a condition at the ANDs that bind it together.
+func (d *document) conjuncts(span syntax.Span) []syntax.Span {
+	if span.Empty() {
+		return nil
+	}
+	if d.Is(span.First, "(") && d.After(span.First) == span.End &&
+		len(d.Split(d.Inside(span.First), ",")) == 1 && !d.IsSubquery(span.First) {
+		return d.conjuncts(d.Inside(span.First))
+	}
+	var parts []syntax.Span
+	first, between := span.First, false
+	for i := first; i < span.End; i = d.After(i) {
+		switch {
+		case d.IsAny(i, "OR", "?", "->", "CASE", "AS"):
+			return []syntax.Span{span}
+		case d.Is(i, "BETWEEN"):
+			between = true
+		case d.Is(i, "AND") && between:
+			between = false
+		case d.Is(i, "AND") && i > first:
+			parts, first = append(parts, d.conjuncts(syntax.Span{First: first, End: i})...), i+1
+		}
+	}
+	if first == span.First {
+		return []syntax.Span{span}
+	}
+	return append(parts, d.conjuncts(syntax.Span{First: first, End: span.End})...)
+}

@@ -3,198 +3,212 @@ package exact
 import (
 	"cmp"
 	"slices"
-	"strconv"
 
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/forms"
 )
 
-// A cheaper form gives the rows of the plain one for less. The steps:
-//
-//	level       the SELECTs that a table's rows go through       level.go
-//	tracer      their expressions, over a stored row             expression.go, functions.go
-//	filters     what they say of the rows that matter            conditions.go
-//	site        the forms                                        stored.go, narrow.go, top.go
-//
-// Every form is exact for every literal, since a plan is reused for all.
-
-// A statement beyond these limits is left plain.
-const (
-	maxFormTokens  = 5000
-	maxFormSources = 64
-	maxFormSteps   = 5000
-)
-
-// site is one table reference for which a cheaper form is sought.
-type site struct {
-	*scope
-	r   *reference
-	l   *leaf
-	own *input
-	// chain is the reference's own level, and then each that reads all rows of the one before.
-	chain []*level
-	filters
-	// partitions is a condition on the partition that every form may add, if there is one.
-	partitions []fragment
-	steps      int
-	// plainRows is nil until it is asked.
-	plainRows *uint64
-}
-
-// cheapen may give the leaves of a planned SELECT a form that reads less.
+// cheapen may give the leaves of a planned SELECT a form that reads less, and says of the others why not.
 func (s *scope) cheapen() {
 	for _, r := range s.references {
-		if s.Cheaper == nil || len(r.leaves) != 1 || r.source.Final {
+		if s.Cheaper == nil || !r.active() || r.view != nil || s.survey != nil {
 			continue
 		}
 		l := r.leaves[0]
-		if l.strategy != policy.StrategyFinal && l.log == nil || l.barrier || l.carried ||
-			cmp.Or(l.rule.Strategy, policy.StrategyAuto) != policy.StrategyAuto {
+		if obstacle := cmp.Or(s.checkMethod(r), s.checkFollowed(r)); obstacle != nil {
+			l.obstacles = []forms.Obstacle{*obstacle}
 			continue
 		}
-		if at := s.siteOf(r); at != nil && !at.readStoredRows() {
-			at.narrow()
+		var chosen *forms.Choice
+		if chosen, l.obstacles = forms.Choose(s.formsRead(r)); chosen == nil {
+			continue
+		}
+		if chosen.Candidates == nil && chosen.Instead == nil && chosen.Pins == nil {
+			l.method = method{reason: "duplicates cannot change the answer"}
+		} else {
+			s.wrap(r)
+		}
+		l.form, l.candidates, l.instead, l.pins = chosen.Form, chosen.Candidates, chosen.Instead, withPins(l.pins, chosen.Pins)
+		for _, setting := range chosen.Sends {
+			s.force(Override(setting))
 		}
 	}
 }
 
-// outerKeyConditions returns the conditions on a table's key that stand outside its SELECT, in a subquery's, a CTE's or a view's reader.
+// checkMethod is nil if a form may vary the plain method of a reference.
+func (s *scope) checkMethod(r *reference) *forms.Obstacle {
+	switch l := r.leaves[0]; {
+	case r.source.Final:
+		return &forms.Obstacle{Cause: "the read has its own FINAL", Remedy: "Leave FINAL to the proxy"}
+	case cmp.Or(l.rule.Strategy, policy.StrategyAuto) != policy.StrategyAuto:
+		return &forms.Obstacle{Cause: "the rule names a strategy", Remedy: "Set `strategy: auto`"}
+	case len(r.leaves) == 1 && l.strategy != policy.StrategyFinal && l.log == nil:
+		return &forms.Obstacle{Cause: "the table needs no deduplication"}
+	case l.barrier:
+		return &forms.Obstacle{Cause: "no filter may run before FINAL, because of a virtual column, a vector index or a setting that this user cannot change"}
+	case l.carried:
+		return &forms.Obstacle{Cause: "the statement copies deleted rows"}
+	}
+	return nil
+}
+
+// checkFollowed is nil if the rows of a reference can be followed through the statement.
+func (s *scope) checkFollowed(r *reference) *forms.Obstacle {
+	switch kind := s.statement.Kind; {
+	case r.table.Partial():
+		return &forms.Obstacle{Cause: "this user may read only some of the table's columns", Remedy: "Grant SELECT on the whole table"}
+	case r.looped || !r.isStored():
+		return &forms.Obstacle{Cause: "the table is read through another table or a table function", Remedy: "Read the MergeTree table itself"}
+	case kind == sqltext.Mutation || kind == sqltext.Definition:
+		return &forms.Obstacle{Cause: "the statement is a mutation or a definition, which the server runs later"}
+	case s.mayUseOldAnalyzer():
+		return &forms.Obstacle{Cause: "the old analyzer may run the statement", Remedy: "Set enable_analyzer = 1"}
+	}
+	return nil
+}
+
+// isStored reports whether the source names a MergeTree table itself.
+func (r *reference) isStored() bool {
+	return r.source.Kind == syntax.Table && len(r.leaves) == 1 && r.leaves[0].table == r.table && r.table.Traits().MergeTree
+}
+
+// outerKeyConditions returns the conditions on a table's key that stand outside its SELECT. A form's candidates have them already.
 func (s *scope) outerKeyConditions(r *reference) []fragment {
-	at := s.siteOf(r)
-	if at == nil || r.leaves[0].candidates != nil { // which have them
+	if r.view != nil || r.leaves[0].candidates != nil || s.checkFollowed(r) != nil {
 		return nil
 	}
-	return allOf(those(at.conditionsOn(at.own), func(e expression) bool { return !e.mutable && e.level != at.chain[0] }))
+	return forms.KeyConditions(s.formsRead(r))
 }
 
-// siteOf returns nil for a reference whose rows cannot be followed.
-func (s *scope) siteOf(r *reference) *site {
-	if !r.active() || len(r.leaves) != 1 || r.view != nil || r.looped || !s.allowsForms() {
+func (s *scope) formsRead(r *reference) forms.Read {
+	l := r.leaves[0]
+	read := forms.Read{
+		Host: formsHost{s, &choice{document: s.document, r: r, l: l}}, Document: s.formsDocument(), Source: r.source, Table: r.formsTable(),
+		Alias: s.rows, KeysStay: l.rule.KeysStayInPartition, Summed: summedColumns(r.table),
+		HidesKeys: l.tombstone != nil || l.log != nil && l.hidesKeys(), SettlesTies: l.log == nil || l.log.positions,
+	}
+	for _, pin := range l.pins {
+		read.Pins = append(read.Pins, forms.Setting(pin))
+	}
+	return read
+}
+
+func (d *document) formsDocument() *forms.Document {
+	if d == nil {
 		return nil
 	}
-	at := &site{scope: s, r: r, l: r.leaves[0], own: s.tableInput(r), filters: filters{seen: map[*syntax.Select]bool{}}}
-	if len(at.own.key) == 0 {
+	return &forms.Document{
+		Binder: d.bound, Editor: d.Editor, Outer: d.parent.formsDocument(), Via: d.via, Unaltered: d.unaltered, CallsFunctions: len(d.called) > 0,
+	}
+}
+
+func (r *reference) formsTable() *forms.Table {
+	table := &forms.Table{Table: r.table, Stored: r.isStored(), RowKey: r.table.Key()}
+	if !table.Stored {
+		return table
+	}
+	if l := r.leaves[0]; l.log != nil {
+		table.RowKey, table.Log = l.log.key, true
+	} else if l.strategy == policy.StrategyFinal {
+		table.RowKey = l.key()
+	}
+	return table
+}
+
+// withPins adds settings to those of a method, in place of any of the same name.
+func withPins(pins []Override, added []forms.Setting) []Override {
+	pins = slices.Clone(pins)
+	for _, setting := range added {
+		pins = append(slices.DeleteFunc(pins, func(pin Override) bool { return pin.Name == setting.Name }), Override(setting))
+	}
+	return pins
+}
+
+// formsHost is a [forms.Host] for one reference.
+type formsHost struct {
+	s *scope
+	c *choice
+}
+
+func (h formsHost) Setting(name string) (string, bool) {
+	setting := h.s.Setting(name)
+	return setting.Value, !setting.Unknown
+}
+
+func (h formsHost) MayLack(setting forms.Setting) bool { return h.s.mayLack(Override(setting)) }
+func (h formsHost) MaySet(setting forms.Setting) bool  { return h.s.maySet(Override(setting)) }
+func (h formsHost) MayFilterOn(columns []string) bool  { return h.c.mayFilterOn(columns) }
+func (h formsHost) Clause(settings []forms.Setting) fragment {
+	return settingsClause(withPins(nil, settings))
+}
+func (h formsHost) Render(f fragment) string    { return f.Render(h.s.statement) }
+func (h formsHost) Rows(query string) uint64    { return h.s.Rows(query) }
+func (h formsHost) Pays(offer forms.Offer) bool { return h.s.Cheaper(offer) }
+
+func (h formsHost) IsOff(form forms.Form) bool {
+	return h.s.FormOff != nil && h.s.FormOff(h.c.l.table.Name, form)
+}
+
+func (h formsHost) TableOf(d *forms.Document, source *syntax.Source) *forms.Table {
+	if source.Kind != syntax.Table {
 		return nil
 	}
-	for lv := at.levelOf(s.document, s.Select, at.own); lv != nil; lv = at.readerOf(lv) {
-		if at.chain = append(at.chain, lv); !lv.passesRows() {
-			break
-		}
-	}
-	if len(at.chain) == 0 {
+	r := h.s.documentOf(d.Binder).resolve().identify(source)
+	if r.table == nil || r.refusal != nil || r.table.Partial() {
 		return nil
 	}
-	at.gather(at.top())
-	return at
+	return r.formsTable()
 }
 
-func (s *site) top() *level { return s.chain[len(s.chain)-1] }
-
-// step reports whether the search may go on. Aliases and CTEs can multiply an expression, or form a circle.
-func (s *site) step(steps int) bool {
-	s.steps += steps
-	return s.steps <= maxFormSteps
-}
-
-// allowsForms reports whether names and rows mean what the forms take them to.
-func (d *document) allowsForms() bool {
-	for doc := d; doc != nil; doc = doc.parent {
-		// A subquery's SETTINGS, or a function of WITH, could give a copied condition another meaning.
-		redefines := func(sel *syntax.Select) bool {
-			return sel.Parent != nil && len(sel.Settings) > 0 ||
-				slices.ContainsFunc(sel.DefinitionSpans, func(item syntax.Span) bool { return doc.definesLambda(sel, doc.word(item.End-1)) })
-		}
-		if doc.parent != nil && doc.via == nil || len(doc.tokens) > maxFormTokens || len(doc.sources) > maxFormSources ||
-			slices.ContainsFunc(doc.selects, redefines) {
-			return false
-		}
+func (h formsHost) PolicyColumns(table *forms.Table) (columns []string, known bool) {
+	described, err := h.s.describe("SELECT 1 FROM " + table.Name.SQL())
+	for _, filter := range described.RowFilters {
+		columns = append(columns, filter.Columns...)
 	}
-	kind := d.statement.Kind
-	return d.survey == nil && kind != sqltext.Mutation && kind != sqltext.Definition && !d.mayUseOldAnalyzer() &&
-		!d.mayHave(tableFilters, "final", "prefer_column_name_to_alias", "aggregate_functions_null_for_empty",
-			"empty_result_for_aggregation_by_empty_set")
+	return columns, err == nil
 }
 
-// allowsSecondPass reports whether all passes see the same parts and the same clock, and no limit counts them.
-func (s *site) allowsSecondPass() bool {
-	for d := s.document; d != nil; d = d.parent {
-		if d.unnamed || slices.ContainsFunc(d.sources, d.mayBeSharded) {
-			return false
+// MayReadVirtual needs the grant that a row's position does.
+func (h formsHost) MayReadVirtual() bool {
+	found, err := h.c.askAccess()
+	return err == nil && found.positions
+}
+
+func (h formsHost) MayWrap() bool {
+	return h.c.r.wrapped() || h.s.tableFilter(h.c.r) == "" && h.s.subqueryObstacle(h.c.r) == nil
+}
+
+func (h formsHost) MayReachShards() bool {
+	for d := h.s.document; d != nil; d = d.parent {
+		if slices.ContainsFunc(d.bound.Sources, d.mayBeSharded) {
+			return true
 		}
 	}
-	scalars := Override{"enable_scalar_subquery_optimization", "1"} // without it a list of keys is spelt out in a column's name
-	anyPartitions := Override{"max_partitions_to_read", "-1"}
-	return !s.mayLack(sharedSnapshot) && (!s.mayHave(anyPartitions.Name) || !s.mayLack(anyPartitions)) &&
-		s.Setting(scalars.Name).Value != "0" && len(s.clauses[scalars.Name]) == 0 &&
-		!s.mayHave(slices.Concat(setLimits.limits, sortLimits.limits, groupLimits.limits)...) &&
-		!s.mayHave("max_rows_to_read", "max_bytes_to_read", "max_columns_to_read", "max_result_bytes", "force_primary_key",
-			"force_index_by_date", "force_data_skipping_indices", "force_optimize_projection", "exact_rows_before_limit",
-			"max_rows_to_read_leaf", "max_bytes_to_read_leaf", "rewrite_in_to_join",
-			"allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas")
+	return false
 }
 
-// mayScan reports whether a pass over a table's stored rows finds each key whose current row passes.
-func (s *site) mayScan(in *input) bool {
-	// The indexes hold what the table computed. With session_timezone, this skips a partition that has rows of February:
-	//
-	//	SELECT id FROM t WHERE toYYYYMM(at) = 202602
-	terms := slices.Concat(keys.Parse(in.table.SortingKey), keys.Parse(in.table.PartitionKey))
-	if slices.ContainsFunc(terms, func(t keys.Term) bool { return s.mayRecompute(in.table, t) }) {
-		return false
-	}
-	// While a mutation is pending, a skip index can drop rows that pass and that the mutation leaves alone.
-	if s.mayHave("apply_mutations_on_fly") && len(in.table.IndexedColumns()) > 0 {
-		return false
-	}
-	if in.picks {
-		return true
-	}
-	// A sum can pass a row policy that none of its stored rows does.
-	described, err := s.describe("SELECT 1 FROM " + in.table.Name.SQL())
-	return err == nil && access{filters: described.RowFilters}.filtersOnly(in.key)
-}
-
-// mayBeSharded is true of a source that may take a subquery to the shards, while this server runs its extra pass.
 func (d *document) mayBeSharded(source *syntax.Source) bool {
 	if source.In || source.Kind == syntax.Subquery {
 		return false
 	}
-	return d.IsAny(source.NameToken, "remote", "remoteSecure", "cluster", "clusterAllReplicas") && source.Kind == syntax.Function ||
+	return source.Kind == syntax.Function && clusterFunctions.has(source.Name.Text) ||
 		slices.ContainsFunc(d.resolve().identify(source).leaves, func(l *leaf) bool { return l.route.distributed || l.unseen != nil })
 }
 
-// size is about how many rows the plain form reads.
-func (s *site) size() uint64 {
-	if s.plainRows == nil {
-		from, conditions := compose("%s AS %s FINAL", s.r.from, raw(s.rows)), s.conditionsOn(s.own)
-		if s.l.log != nil {
-			from, conditions = compose("%s AS %s", s.r.from, raw(s.rows)), those(conditions, isOnKey)
-		}
-		plain := compose("SELECT 1 FROM %s%s%s", from, clause("WHERE", allOf(conditions), " AND "), settingsClause(s.l.pins))
-		s.plainRows = new(s.Rows(s.render(plain)))
+var clusterFunctions = setOf("remote remoteSecure cluster clusterAllReplicas")
+
+func (h formsHost) SQL(reading forms.Reading) fragment {
+	m, r := h.c.l.method, *h.c.r
+	if reading.Stored {
+		m = method{strategy: strategyFilter, keep: m.keep, barrier: true}
 	}
-	return *s.plainRows
-}
-
-// storedRows reads a table's stored rows that pass the conditions.
-func (s *site) storedRows(columns fragment, table *input, conditions []expression) fragment {
-	return compose("SELECT %s FROM %s AS %s%s", columns, raw(table.table.Name.SQL()), raw(s.rows),
-		clause("WHERE", allOf(conditions), " AND "))
-}
-
-// render writes a fragment out with the statement's literals, also from within a view.
-func (s *site) render(f fragment) string { return f.Render(s.statement) }
-
-// access asks about the caller's row policies and grants.
-func (s *site) access() (access, bool) {
-	found, err := (&choice{document: s.document, r: s.r, l: s.l}).askAccess()
-	return found, err == nil
-}
-
-func number[N int | uint64](n N) fragment { return raw(strconv.FormatUint(uint64(n), 10)) }
-
-func (s *site) pays(offer Offer) bool {
-	return (s.FormOff == nil || !s.FormOff(s.l.table.Name, offer.Form)) && s.Cheaper(offer)
+	m.candidates, m.pins, r.extras = reading.Candidates, withPins(m.pins, reading.Pins), slices.Clone(r.extras)
+	for _, name := range reading.Columns {
+		if column, _ := r.table.Column(name); column.Kind != "" && column.Kind != "DEFAULT" && !slices.Contains(r.extras, name) {
+			r.extras = append(r.extras, name)
+		}
+	}
+	return h.s.subquery(&r).readLeaf(m, nil)
 }

@@ -3,9 +3,10 @@ package exact
 import (
 	"slices"
 
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/datatype"
+	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
@@ -28,96 +29,55 @@ func (s *scope) moveKeyFilters(r *reference) {
 		return
 	}
 	r.perKey = map[string]bool{}
-	for _, condition := range slices.Concat(s.conjuncts(s.PrewhereSpan), s.conjuncts(s.WhereSpan)) {
+	for _, condition := range slices.Concat(s.Prewhere.Conjuncts(), s.Where.Conjuncts()) {
 		if moved := s.keyFilter(r, condition); moved != nil {
 			r.keyFilters = append(r.keyFilters, compose("(%s)", moved))
-			s.Replace(condition, raw("1"))
+			s.Replace(condition.Span, raw("1"))
 		}
 	}
 }
 
 // keyFilter writes a condition for the added subquery. It is nil unless the condition treats all rows of a key alike.
-func (s *scope) keyFilter(r *reference, condition syntax.Span) fragment {
+func (s *scope) keyFilter(r *reference, condition *syntax.Expr) fragment {
 	// On a shard, a subquery or a function such as dictGet could give other values.
 	local := !slices.ContainsFunc(r.leaves, func(l *leaf) bool { return l.route.distributed })
 	var columns []splice.Substitution
-	for i := condition.First; i < condition.End; i++ {
-		switch {
-		case s.IsSubquery(i):
-			if !local || s.unnamed || !s.standsAlone(s.Inside(i)) {
-				return nil
-			}
-			i = s.After(i) - 1
-		case s.Is(i, "OFFSET") && s.isKeyword(i): // a clause that the finder leaves in WHERE
+	for e := range syntax.Walk(condition) {
+		movable := e.Alias == "" && e.Source == nil
+		switch e.Kind {
+		case syntax.Opaque, syntax.Lambda, syntax.Asterisk:
 			return nil
-		case s.IsNameParam(i), s.IsAny(i, "->", "arrayJoin", "GLOBAL", "FETCH"), s.Is(i, "AS") &&
-			!s.isCast(condition, i), slices.Contains(s.StarTokens, i):
+		case syntax.QueryExpr:
+			movable = movable && local && !s.bound.Unnamed && e.Parent.IsCall("in", "notIn") && s.standsAlone(e)
+		case syntax.Call:
+			f := s.bound.Function(e)
+			movable = movable && f.Scalar && (local || f.Volatility == function.Deterministic) && !e.IsCall("globalIn", "globalNotIn")
+		case syntax.Identifier:
+			b := s.bound.Resolve(e)
+			movable = movable && b.Kind == bind.SourceColumn && b.Column.Source == r.source && b.Subcolumn == "" &&
+				r.table.Has(b.Column.Name) && r.isPerKey(b.Column.Name)
+			columns = append(columns, splice.Substitution{Span: e.Span, With: s.column(b.Column.Name)})
+		}
+		if !movable {
 			return nil
-		case s.IsParam(i):
-			i = s.After(i) - 1
-		case s.IsAny(i, "AS", "::"): // and its type
-			if i++; s.Is(i+1, "(") {
-				i = s.After(i+1) - 1
-			}
-		case !s.IsName(i) || s.isKeyword(i):
-		case s.Is(i+1, "("):
-			if level := volatile.Function(s.word(i)); level == volatile.Random || level != volatile.Steady && !local ||
-				s.isAlias(s.Select, s.word(i)) {
-				return nil
-			}
-		default:
-			name, last := s.keyColumnAt(r, i)
-			if name == "" {
-				return nil
-			}
-			columns = append(columns, splice.Substitution{Span: syntax.Span{First: i, End: last + 1}, With: s.column(name)})
-			i = last
 		}
 	}
 	if columns == nil {
 		return nil
 	}
-	return s.Edited(condition, columns...)
-}
-
-// isCast reports whether the AS at token i is that of CAST(x AS type).
-func (s *scope) isCast(within syntax.Span, as int) bool {
-	for i := within.First; i < as; i++ {
-		if s.Is(i, "CAST") && s.Is(i+1, "(") {
-			if parts := s.Split(s.Inside(i+1), "AS"); len(parts) == 2 && parts[0].End == as {
-				return true
-			}
-		}
-	}
-	return false
+	return s.Edited(condition.Span, columns...)
 }
 
 // standsAlone reports whether a subquery certainly uses no alias and no source of this SELECT.
-func (s *scope) standsAlone(subquery syntax.Span) bool {
-	mentions := s.mentionsOf(subquery)
-	return s.IsAny(subquery.First-2, "IN") && !s.usesAlias(s.Select, subquery) &&
-		!slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return mentions[s.visibleName(source)+"."] })
-}
-
-// keyColumnAt reads a name with its qualifiers, and returns its last token. The name
-// is "" unless it certainly means a column of r that has one value for each key.
-func (s *scope) keyColumnAt(r *reference, i int) (name string, last int) {
-	last = i
-	if s.word(last) == r.table.Name.Database && s.Is(last+1, ".") && s.Is(last+3, ".") && len(s.Sources) == 1 {
-		last += 2
+func (s *scope) standsAlone(subquery *syntax.Expr) bool {
+	uses := s.bound.Uses(subquery)
+	isOurs := func(ident syntax.Ident) bool {
+		name := s.bound.NameOf(ident)
+		names := func(source *syntax.Source) bool { return s.bound.VisibleName(source) == name }
+		return s.Aliased[name] != nil || !uses.Certain() && slices.ContainsFunc(s.Sources, names)
 	}
-	if s.Is(last+1, ".") && s.word(last) == s.visibleName(r.source) && !r.table.Has(s.word(last)) {
-		last += 2
-	}
-	column, found := r.table.Column(s.word(last))
-	mayBeOthers := last == i && slices.ContainsFunc(s.references, func(other *reference) bool {
-		return other != r && s.mayReturn(other, column.Name) && (r != s.references[0] || other.table == r.table)
-	})
-	if !found || mayBeOthers || s.Is(last+1, ".") || s.Is(i-1, "IN") || s.isAlias(s.Select, s.word(i)) ||
-		s.ArrayJoin && datatype.Parse(column.Type).Is(datatype.Array|datatype.Map) || !r.isPerKey(column.Name) {
-		return "", last
-	}
-	return column.Name, last
+	return !s.ParamAlias && !slices.ContainsFunc(s.bound.Names(subquery.Span), isOurs) &&
+		!slices.ContainsFunc(uses.Columns, func(c bind.Column) bool { return c.Source.Select == s.Select })
 }
 
 // isPerKey remembers its answers, since a long condition names one column many times.
@@ -132,7 +92,7 @@ func (r *reference) isPerKey(column string) bool {
 
 // followsFromKey reports whether the leaf may be filtered on a column before it is deduplicated.
 func (l *leaf) followsFromKey(column string) bool {
-	key := keys.Parse(l.table.SortingKey)
+	key := l.table.Key()
 	switch {
 	case l.log != nil:
 		key = l.log.key

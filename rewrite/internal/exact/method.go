@@ -5,12 +5,16 @@ import (
 
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/forms"
 )
+
+// Plain is the form of a method that no cheaper one has replaced.
+const Plain = forms.Plain
 
 // method is how one leaf is made exact. The zero value leaves it alone.
 type method struct {
 	strategy policy.Strategy
-	form     Form
+	form     forms.Form
 	reason   string
 	// log is set for argmax and limit_by.
 	log *versionLog
@@ -28,6 +32,8 @@ type method struct {
 	candidates fragment
 	// instead is a cheaper form's own query for the rows, in place of all the above.
 	instead fragment
+	// obstacles say why it got no cheaper form.
+	obstacles []forms.Obstacle
 }
 
 // strategyFilter is for a table that needs only its deleted rows left out.

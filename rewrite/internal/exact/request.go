@@ -2,9 +2,12 @@ package exact
 
 import (
 	"errors"
+	"slices"
 
 	"chproxy-dedup/internal/schema"
+	"chproxy-dedup/internal/schema/review"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/forms"
 )
 
 // Request has the fields that rewrite.Request documents, which converts to it.
@@ -21,9 +24,9 @@ type Request struct {
 	Shards    func(cluster string) int
 	Describe  func(query string) (Description, error)
 	Lookup    func(Lookup) ([]string, error)
-	Cheaper   func(Offer) bool
+	Cheaper   func(forms.Offer) bool
 	Rows      func(query string) uint64
-	FormOff   func(table Name, form Form) bool
+	FormOff   func(table Name, form forms.Form) bool
 }
 
 // These are short names, since nearly every step meets tables.
@@ -66,7 +69,12 @@ func (r Request) withDefaults() Request {
 		r.Param = func(string) (string, bool, error) { return "", false, nil }
 	}
 	if r.Setting == nil {
-		r.Setting = func(name string) Setting { return Setting{Value: defaults[name]} }
+		r.Setting = func(name string) Setting {
+			if slices.Contains(review.Shortcuts(review.Steps...), name) {
+				return Setting{Value: "1"}
+			}
+			return Setting{Value: defaults[name]}
+		}
 	}
 	if r.Rows == nil {
 		r.Rows = func(string) uint64 { return 1_000_000 }

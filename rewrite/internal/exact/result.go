@@ -3,6 +3,7 @@ package exact
 import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/forms"
 )
 
 // Result has the fields that rewrite.Result documents.
@@ -27,8 +28,10 @@ type Read struct {
 	Rule            policy.Read
 	// Strategy and Form are empty if the reference was left as it was.
 	Strategy policy.Strategy
-	Form     Form
+	Form     forms.Form
 	Reason   string
+	// Obstacles say why the form is plain. There are none unless the request can judge a cheaper one.
+	Obstacles []forms.Obstacle
 	// Passed is the refusal that the rule waived. The read is then not exact.
 	Passed *Refusal
 }

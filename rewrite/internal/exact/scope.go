@@ -147,7 +147,7 @@ func (s *scope) settle(r *reference) {
 		}
 	}
 	for _, l := range r.leaves {
-		read := Read{Table: l.shown, Rule: l.rule, Strategy: l.strategy, Form: l.form, Reason: l.reason}
+		read := Read{Table: l.shown, Rule: l.rule, Strategy: l.strategy, Form: l.form, Reason: l.reason, Obstacles: l.obstacles}
 		if !l.table.IsView() {
 			read.Stored, read.Engine, read.Cluster = l.table.Name, l.table.Engine, l.route.cluster
 		}

@@ -39,6 +39,7 @@ var defaults = map[string]string{
 	latePruning.Name: "1", exactSkipIndexes.Name: "1", lateRowPolicy.Name: "1", noSkipIndexes.Name: "1", noPruning.Name: "1",
 	localReplica.Name: "1", noAutomaticMerge.Name: "1", sharedSnapshot.Name: "1", analyzer.Name: "1", analyzerAlias.Name: "1",
 	scopedWith.Name: "1", "single_join_prefer_left_table": "1",
+	"enable_scalar_subquery_optimization": "1", "enable_positional_arguments": "1",
 }
 
 // overflow is a mode that silently drops rows once one of its limits is reached.
