@@ -48,7 +48,7 @@ tables:
     deleted: _peerdb_is_deleted
 
   # Equal inserts are taken for retries and stored once. For a table where
-  # they are meant to add up, such as counters, say `token: request`.
+  # whole batches can recur on purpose, say `token: request`.
   - match: shop.payments
     token: content
 

@@ -1,13 +1,10 @@
 package protocol
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-
-	"github.com/go-faster/city"
 
 	"chproxy-dedup/internal/wire/column"
 	"chproxy-dedup/internal/wire/frame"
@@ -118,9 +115,5 @@ func AppendEnd(dst []byte, f Format) []byte {
 	if !f.Compressed {
 		return append(dst, emptyBlock...)
 	}
-	body := binary.LittleEndian.AppendUint32([]byte{frame.None}, frame.HeaderBytes-frame.ChecksumBytes+uint32(len(emptyBlock)))
-	body = append(binary.LittleEndian.AppendUint32(body, uint32(len(emptyBlock))), emptyBlock...)
-	checksum := city.CH128(body)
-	dst = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(dst, checksum.Low), checksum.High)
-	return append(dst, body...)
+	return frame.Append(dst, frame.None, []byte(emptyBlock))
 }

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"chproxy-dedup/internal/testkit/chtest"
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // removals each empty $.t, and leave its tokens in the window.
@@ -24,6 +27,7 @@ func (f *fixture) prepareRemovals() {
 const loaded = "SELECT count() FROM $.t WHERE id < 100"
 
 func TestReloadAfterARemovalIsStoredOnceByAnyInstance(t *testing.T) {
+	t.Parallel()
 	for name, removal := range removals {
 		t.Run(name, func(t *testing.T) {
 			onBoth(t, func(f *fixture) {
@@ -45,6 +49,7 @@ func TestReloadAfterARemovalIsStoredOnceByAnyInstance(t *testing.T) {
 }
 
 func TestRemovalPastTheProxyCountsInTheMidstOfAStream(t *testing.T) {
+	t.Parallel()
 	for name, removal := range removals {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -53,10 +58,9 @@ func TestRemovalPastTheProxyCountsInTheMidstOfAStream(t *testing.T) {
 			f.serve("")
 			f.insert(hundred, hundred, hundred, hundred)
 			f.exec(removal)
-			chtest.Eventually(t, "the reload is stored", func() bool {
-				f.insert(hundred)
-				return f.exec(loaded) != "0"
-			})
+			f.proxy.Clock.Advance(catalog.MaxAge)
+			f.insert(hundred)
+			f.expect(loaded, "100")
 			f.exec("SYSTEM FLUSH LOGS")
 			f.serve("")
 			f.insert(hundred)
@@ -66,6 +70,7 @@ func TestRemovalPastTheProxyCountsInTheMidstOfAStream(t *testing.T) {
 }
 
 func TestWhatRemovesNothingOrClearsTheWindowLeavesTokensAlone(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.exec("ALTER TABLE $.t ADD COLUMN note String", "CREATE TABLE $.other AS $.t")
 	f.serve("")
@@ -85,6 +90,7 @@ func TestWhatRemovesNothingOrClearsTheWindowLeavesTokensAlone(t *testing.T) {
 }
 
 func TestOldTokenStaysAwayWhenTheServerForgetsTheMutation(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.exec(`CREATE OR REPLACE TABLE $.t (id UInt64, note String)` + windowed + `, finished_mutations_to_keep = 2`)
 	f.serve("")
@@ -102,6 +108,7 @@ func TestOldTokenStaysAwayWhenTheServerForgetsTheMutation(t *testing.T) {
 }
 
 func TestOldTokenStaysAwayFromAnInstanceThatSawAKilledMutation(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serve("")
 	f.insert(hundred)
@@ -114,6 +121,7 @@ func TestOldTokenStaysAwayFromAnInstanceThatSawAKilledMutation(t *testing.T) {
 }
 
 func TestReloadReachesATableBehindAViewOrShards(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.distribute("id")
 		f.exec("CREATE TABLE $.feed (id UInt64) ENGINE = Null", "CREATE MATERIALIZED VIEW $.copier TO $.t AS SELECT id FROM $.feed")
@@ -121,6 +129,7 @@ func TestReloadReachesATableBehindAViewOrShards(t *testing.T) {
 		for _, table := range []string{"feed", "spread"} {
 			f.insert(hundred.into(table))
 			for range 2 {
+				f.exec("SYSTEM FLUSH DISTRIBUTED $.spread")
 				shard.Must(f.T, f.named("DELETE FROM $.t WHERE 1"))
 				f.run("DELETE FROM $.t WHERE 1")
 				f.insert(hundred.into(table), hundred.into(table))
@@ -131,6 +140,7 @@ func TestReloadReachesATableBehindAViewOrShards(t *testing.T) {
 }
 
 func TestRemovalOnOneServerLeavesEachRetryWithItsFirstAttempt(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.distribute("id")
 	f.exec("DELETE FROM $.t WHERE 1")
@@ -144,6 +154,7 @@ func TestRemovalOnOneServerLeavesEachRetryWithItsFirstAttempt(t *testing.T) {
 }
 
 func TestWriterThatMayNotSeeRemovalsIsServedAndTheGrantLogged(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.exec("CREATE DATABASE IF NOT EXISTS granted", "CREATE TABLE granted.$ (id UInt64)"+windowed, "SYSTEM FLUSH LOGS")
 	f.serve("")
@@ -158,7 +169,8 @@ func TestWriterThatMayNotSeeRemovalsIsServedAndTheGrantLogged(t *testing.T) {
 	}
 }
 
-func TestLookupThatTheServerRejectsFailsNoInsert(t *testing.T) {
+func TestLookupThatTheServerRejectsFailsNoInsertAndLosesNoReload(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serveBehindLink("").filter(func() chtest.Filter {
 		return func(chunk chtest.Chunk) (int, bool) {
@@ -168,7 +180,95 @@ func TestLookupThatTheServerRejectsFailsNoInsert(t *testing.T) {
 			return len(chunk.Data), false
 		}
 	})
-	f.insert(hundred, hundred)
+	f.insert(hundred)
+	f.exec("DELETE FROM $.t WHERE 1")
+	f.insert(hundred)
 	f.expectRows("t", 100)
-	f.proxy.AwaitLog(t, "may be dropped as a repeat")
+	f.proxy.AwaitLog(t, "cannot learn in time whether rows were removed")
+	f.expectMetric(2, "inserts_unprotected_total", "reason=removals_unknown")
+}
+
+func TestHistoryThatNeverAnswersDelaysOneInsertAndLosesNoReload(t *testing.T) {
+	t.Parallel()
+	for _, systemTable := range []string{"system.query_log", "system.mutations"} {
+		t.Run(systemTable, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, false, server)
+			f.exec("CREATE TABLE $.other AS $.t")
+			var asked atomic.Int32
+			f.serveBehindLink("").filter(func() chtest.Filter {
+				return func(chunk chtest.Chunk) (int, bool) {
+					if bytes.Contains(chunk.Data, []byte(systemTable)) && !bytes.Contains(chunk.Data, []byte("Duplicated")) {
+						asked.Add(1)
+						return 0, false
+					}
+					return len(chunk.Data), false
+				}
+			})
+			f.insert(hundred, hundred.into("other"))
+			f.run("DELETE FROM $.t WHERE 1")
+			f.insert(hundred)
+			f.expectRows("t", 100)
+			f.expectRows("other", 100)
+			f.expectMetric(3, "inserts_unprotected_total", "reason=removals_unknown")
+			if asked.Load() == 0 {
+				t.Error("no lookup was held up")
+			}
+		})
+	}
+}
+
+func TestProfileThatDemandsADateFilterStillSeesRemovals(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, false, server)
+	f.prepareRemovals()
+	f.exec("SYSTEM FLUSH LOGS query_log")
+	f.serve("")
+	load := hundred.as("bydate")
+	for _, removal := range []string{"DELETE", "MOVE PARTITION"} {
+		f.insert(load)
+		f.run(removals[removal])
+		f.insert(load, load)
+		f.expectRows("t", 100)
+	}
+	f.expectMetric(0, "inserts_unprotected_total")
+}
+
+func TestUpdatesThatTheServerTrimsLeaveTokensAlone(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, false, server)
+	f.exec(`CREATE OR REPLACE TABLE $.t (id UInt64, note String)` + windowed + `, finished_mutations_to_keep = 2`)
+	f.serve("")
+	f.insert(hundred)
+	for i := range 4 {
+		f.run("ALTER TABLE $.t UPDATE note = 'x' WHERE 1 SETTINGS mutations_sync = 1")
+		if i >= 2 { // the cleanup comes to the same, but in its own time
+			oldest := f.exec("SELECT min(mutation_id) FROM system.mutations WHERE database = '$'")
+			f.exec("KILL MUTATION WHERE database = '$' AND mutation_id = '" + oldest + "'")
+		}
+		f.insert(hundred)
+	}
+	f.expectRows("t", 100)
+}
+
+// The server is its own, since any other test's DDL would end the quiet.
+func TestOccasionalInsertListsNoMutationsOrPartsOnAQuietServer(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, false, chtest.New(t, chtest.Options{}))
+	upstream := f.serveBehindLink("")
+	occasional := func(first uint64) {
+		f.proxy.Clock.Advance(20 * time.Second)
+		f.insert(batch{blocks: ids(first, 1, 100)})
+	}
+	occasional(0)
+	occasional(100)
+	listings := upstream.watch("FROM system.mutations")
+	occasional(200)
+	occasional(300)
+	if listings.Load() != 0 {
+		t.Errorf("the mutations were listed %d times", listings.Load())
+	}
+	f.exec("DELETE FROM $.t WHERE 1")
+	occasional(0)
+	f.expectRows("t", 100)
 }

@@ -18,6 +18,7 @@ import (
 const stamped = "CREATE TABLE $.stamped (id UInt64, at DateTime64(9) DEFAULT now64(9))" + windowed
 
 func TestOmittedClockFieldIsANewWriteUnlessTheModeIsContent(t *testing.T) {
+	t.Parallel()
 	sql := "INSERT INTO $.stamped FORMAT JSONEachRow\n"
 	for id := range 100 {
 		sql += fmt.Sprintf("{\"id\":%d}\n", id)
@@ -33,6 +34,7 @@ func TestOmittedClockFieldIsANewWriteUnlessTheModeIsContent(t *testing.T) {
 }
 
 func TestAutoKeepsExactlyTheRepeatsThatClickHouseKeeps(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE FUNCTION $_clock AS () -> now64(9)", stamped,
 			"CREATE TABLE $.chained (id UInt64, at String DEFAULT toString(seed), seed UInt64 MATERIALIZED rand64())"+windowed,
@@ -65,6 +67,7 @@ func TestAutoKeepsExactlyTheRepeatsThatClickHouseKeeps(t *testing.T) {
 }
 
 func TestWhatItsTextDoesNotIdentifyGetsNoContentToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.source (id UInt64) ENGINE = Memory")
 		f.serve(rule("token: content"))
@@ -93,6 +96,7 @@ func TestWhatItsTextDoesNotIdentifyGetsNoContentToken(t *testing.T) {
 }
 
 func TestExpressionLateInALargeBodyIsFound(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.exec("CREATE TABLE $.texts (id UInt64, s String)" + windowed)
 	f.serve("")
@@ -102,6 +106,7 @@ func TestExpressionLateInALargeBodyIsFound(t *testing.T) {
 }
 
 func TestRetryWithEveryFieldIsStoredOnceDespiteAClockDefault(t *testing.T) {
+	t.Parallel()
 	withDriver(t, "", func(f *fixture, conn driver.Conn) {
 		f.exec("CREATE TABLE $.stamped (id UInt64, note Nullable(String), at DateTime DEFAULT now())" + windowed)
 		for range 2 {
@@ -121,6 +126,7 @@ func TestRetryWithEveryFieldIsStoredOnceDespiteAClockDefault(t *testing.T) {
 }
 
 func TestRepeatThroughADistributedTableThatStampsItIsANewWrite(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		shard.Must(f.T, f.named("CREATE DATABASE IF NOT EXISTS $"), f.named(stamped))
 		f.exec(stamped, "CREATE TABLE $.spread AS $.stamped ENGINE = Distributed(two, $, stamped, id)")
@@ -136,6 +142,7 @@ func TestRepeatThroughADistributedTableThatStampsItIsANewWrite(t *testing.T) {
 }
 
 func TestRetryOfValuesWithSteadyExpressionsIsStoredOnce(t *testing.T) {
+	t.Parallel()
 	withDriver(t, "", func(f *fixture, conn driver.Conn) {
 		f.exec("CREATE TABLE $.prices (id UInt64, price Float64)" + windowed)
 		for range 2 {
@@ -153,6 +160,7 @@ func TestRetryOfValuesWithSteadyExpressionsIsStoredOnce(t *testing.T) {
 }
 
 func TestIdentifierParameterGetsNoContentToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		const sql = "INSERT INTO $.t VALUES ({clock:Identifier})"
@@ -164,6 +172,7 @@ func TestIdentifierParameterGetsNoContentToken(t *testing.T) {
 }
 
 func TestFilesThatTheServerReadsShareNoToken(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serve("")
 	for _, id := range []string{"1", "2"} {

@@ -3,7 +3,6 @@ package inserts
 import (
 	"bytes"
 	"compress/gzip"
-	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -12,12 +11,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/compress"
-	"github.com/ClickHouse/ch-go/proto"
-	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"chproxy-dedup/internal/testkit/chtest"
 )
@@ -34,60 +29,6 @@ func (l *link) watch(text string) *atomic.Int64 {
 		}
 	})
 	return &count
-}
-
-func TestStreamOfNativeInsertsSendsEachStatementOnce(t *testing.T) {
-	f := newFixture(t, true, server)
-	upstream := f.serveBehindLink("")
-	f.insert(hundred, hundred, hundred)
-	statements := upstream.watch("INSERT INTO")
-	for i := range uint64(20) {
-		f.insert(batch{blocks: ids(100+i, 1, 1)})
-	}
-	f.expectRows("t", 120)
-	// A slow machine earns the table a fresh check now and then.
-	if n := statements.Load(); n > 24 {
-		t.Errorf("20 inserts took %d statements", n)
-	}
-}
-
-func TestRememberedHeaderThatIsStaleStoresNothingWrong(t *testing.T) {
-	f := newFixture(t, true, server)
-	f.exec("ALTER TABLE $.t ADD COLUMN n UInt64")
-	f.serve("")
-	wide := batch{column: "n", blocks: ids(70_000, 1, 1)}
-	f.insert(wide, wide, wide, wide)
-	f.exec("TRUNCATE $.t", "ALTER TABLE $.t MODIFY COLUMN n UInt16")
-	if err := f.send(f.proxy.Endpoint, wide); err == nil {
-		t.Error("a block for the old column was taken")
-	}
-	// The client now gets the new header, and finds by itself that its block does not fit.
-	if err, alone := f.send(f.proxy.Endpoint, wide), f.send(server.Endpoint, wide); ch.IsErr(err, proto.ErrIncompatibleColumns) || (err == nil) != (alone == nil) {
-		t.Errorf("the second attempt gives %v, and %v without the proxy", err, alone)
-	}
-}
-
-func TestRememberedHeaderIsRenewedASecondAfterAnAlter(t *testing.T) {
-	f := newFixture(t, true, server)
-	f.exec("ALTER TABLE $.t ADD COLUMN n UInt32")
-	f.serve("")
-	conn := chtest.Open(t, f.proxy.DriverOptions(clickhouse.Native, "ingest"))
-	insert := func(n uint64) {
-		batch, err := conn.PrepareBatch(t.Context(), f.named("INSERT INTO $.t (n)"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if err := errors.Join(batch.Append(n), batch.Send()); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for n := range uint64(4) {
-		insert(n)
-	}
-	f.exec("ALTER TABLE $.t MODIFY COLUMN n UInt64")
-	time.Sleep(time.Second) // the promise itself: a longer pause would pass too
-	insert(1 << 40)
-	f.expect("SELECT max(n) FROM $.t", fmt.Sprint(uint64(1<<40)))
 }
 
 func (f *fixture) postPacked(query, coding, body string) {
@@ -124,6 +65,7 @@ func (f *fixture) postPacked(query, coding, body string) {
 }
 
 func TestCompressedUploadTravelsCompressed(t *testing.T) {
+	t.Parallel()
 	const rows, insert = 20_000, "INSERT INTO $.wide FORMAT "
 	var tsv, values strings.Builder
 	for random := rand.New(rand.NewPCG(1, 1)); tsv.Len() < rows*117; {

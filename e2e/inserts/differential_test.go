@@ -152,6 +152,7 @@ func (w *twins) addBatches(table string) {
 }
 
 func TestEveryFormatAndDefaultStoresWhatClickHouseAloneDoes(t *testing.T) {
+	t.Parallel()
 	positional := []string{"TSV", "CSV", "Values", "RowBinary", "JSONCompactEachRow", "JSONCompactStringsEachRow", "CustomSeparated"}
 	named := []string{"JSONEachRow", "CSVWithNames", "TSKV", "Native", "RowBinaryWithNamesAndTypes", "Parquet", "Arrow", "JSONColumns"}
 	// The second changes with the clock, but not between two attempts.
@@ -182,9 +183,11 @@ var engineShapes = map[string]struct{ ddl, tables []string }{
 	"materialized clock": {
 		[]string{"CREATE TABLE $.in (id UInt64, at DateTime64(9) MATERIALIZED now64(9)) {engine}MergeTree ORDER BY id {settings}"}, []string{"in"},
 	},
-	"summing": {[]string{
-		"CREATE TABLE $.in (id UInt64, n UInt64 DEFAULT 1) {engine}SummingMergeTree ORDER BY id {settings}",
-		"CREATE VIEW $.summed AS SELECT id FROM $.in FINAL ARRAY JOIN range(n) AS i",
+	"summing behind a view": {[]string{
+		"CREATE TABLE $.in (id UInt64) ENGINE = Null",
+		"CREATE TABLE $.sums (id UInt64, n UInt64 DEFAULT 1) {engine}SummingMergeTree ORDER BY id {settings}",
+		"CREATE MATERIALIZED VIEW $.adder TO $.sums AS SELECT id FROM $.in",
+		"CREATE VIEW $.summed AS SELECT id FROM $.sums FINAL ARRAY JOIN range(n) AS i",
 	}, []string{"summed"}},
 	"chain of views": {[]string{
 		"CREATE TABLE $.in (id UInt64) {engine}MergeTree ORDER BY id {settings}",
@@ -215,10 +218,12 @@ func compareShapes(t *testing.T, on *chtest.Server, engine, settings string, cre
 }
 
 func TestEveryEngineAndViewStoresWhatClickHouseAloneDoes(t *testing.T) {
+	t.Parallel()
 	compareShapes(t, server, "ENGINE = ", "SETTINGS non_replicated_deduplication_window = 1000", func() {})
 }
 
 func TestSortedSelectIsNotCountedAsUnprotected(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		for _, c := range []struct {

@@ -43,13 +43,14 @@ func TestEveryDroppedInsertIsCountedOnceAndLogged(t *testing.T) {
 			f.insert(b.named(id), b.named(id), b.into("relayed"), b.into("relayed"))
 		}
 		spread := batch{table: "spread", blocks: ids(uint64(1000+i), 1, 1)}
+		spread = spread.with("distributed_foreground_insert", "1")
 		f.insert(spread, spread)
 	}
 	f.awaitMetric(4, "inserts_deduplicated_total", "table=$.t")
 	f.awaitMetric(4, "inserts_deduplicated_total", "table=$.relayed")
 	f.awaitMetric(2, "inserts_deduplicated_total", "table=$.spread")
 	for _, id := range []string{"0a", "1a", "0b", "1b"} {
-		f.expectDropLogged("t", "ingest", f.db+id)
+		f.expectDropLogged("t", "ingest", f.db+id+".*same user, statement and data.*token: request")
 	}
 
 	// Once this one shows, the earlier ones have been looked at again.

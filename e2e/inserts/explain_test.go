@@ -9,12 +9,14 @@ import (
 )
 
 func TestExplainSaysWhatAnInsertGetsAndWhy(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
-	f.exec(stamped, "CREATE TABLE $.counts AS $.t", "CREATE TABLE $.bare (id UInt64) ENGINE = MergeTree ORDER BY id")
+	f.exec(stamped, "CREATE TABLE $.counts AS $.t", counter, "CREATE TABLE $.bare (id UInt64) ENGINE = MergeTree ORDER BY id")
 	f.serve("tables: [{match: $.counts, token: request}]\n")
 	for sql, parts := range map[string][]string{
 		"t FORMAT TSV":               {"token content", "$.t has a window of 1000"},
 		"counts VALUES (1)":          {"token request", "(line "},
+		"counter FORMAT TSV":         {"token request", "fewer than 100 rows"},
 		"bare FORMAT TSV":            {"unprotected (no_window)", "MODIFY SETTING"},
 		"stamped FORMAT JSONEachRow": {"token content", "may leave out at"},
 		"stamped VALUES (1, NULL)":   {"token none", "unprotected (omitted_default)"},

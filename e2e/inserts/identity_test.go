@@ -20,6 +20,7 @@ import (
 )
 
 func TestIdenticalRetryIsStoredOnceAcrossInstances(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		f.insert(hundred)
@@ -36,6 +37,7 @@ func TestIdenticalRetryIsStoredOnceAcrossInstances(t *testing.T) {
 }
 
 func TestConcurrentIdenticalInsertsAreStoredOnce(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		var writers sync.WaitGroup
@@ -52,6 +54,7 @@ func TestConcurrentIdenticalInsertsAreStoredOnce(t *testing.T) {
 }
 
 func TestRetryInOtherBlocksOrOrderIsNewData(t *testing.T) {
+	t.Parallel()
 	reversed := ids(0, 4, 25)
 	slices.Reverse(reversed)
 	onBoth(t, func(f *fixture) {
@@ -67,6 +70,7 @@ func TestRetryInOtherBlocksOrOrderIsNewData(t *testing.T) {
 }
 
 func TestDifferentDataNeverSharesAToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.wide (id UInt64, a UInt64, b UInt64)" + windowed)
 		f.serve("")
@@ -80,6 +84,7 @@ func TestDifferentDataNeverSharesAToken(t *testing.T) {
 }
 
 func TestTokenIgnoresWhatCannotChangeTheRows(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		f.insert(hundred,
@@ -98,6 +103,7 @@ func TestTokenIgnoresWhatCannotChangeTheRows(t *testing.T) {
 }
 
 func TestBodyEncodingAndPlacementLeaveTheTokenAlone(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serve("")
 	var zipped bytes.Buffer
@@ -121,6 +127,7 @@ func TestBodyEncodingAndPlacementLeaveTheTokenAlone(t *testing.T) {
 }
 
 func TestDriverBatchesWithEveryKindOfColumnAreStoredOnce(t *testing.T) {
+	t.Parallel()
 	for _, protocol := range chtest.Protocols {
 		f := newFixture(t, protocol == clickhouse.Native, server)
 		f.exec("CREATE TABLE $.rich (id UInt64, s LowCardinality(String), a Array(Nullable(String)), at DateTime64(9) DEFAULT now64(9))" + windowed)
@@ -143,6 +150,7 @@ func TestDriverBatchesWithEveryKindOfColumnAreStoredOnce(t *testing.T) {
 }
 
 func TestBlankLineIsARowLikeAnyOther(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.texts (id String)" + windowed)
 		f.serve("")
@@ -153,6 +161,7 @@ func TestBlankLineIsARowLikeAnyOther(t *testing.T) {
 }
 
 func TestSessionStateIsPartOfTheToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.times (id DateTime)" + windowed)
 		f.serve("")
@@ -166,6 +175,7 @@ func TestSessionStateIsPartOfTheToken(t *testing.T) {
 }
 
 func TestSettingsThatChangeParsingArePartOfTheToken(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serve("")
 	for _, skip := range []string{"0", "1", "1"} {
@@ -177,6 +187,7 @@ func TestSettingsThatChangeParsingArePartOfTheToken(t *testing.T) {
 }
 
 func TestLargeTextRetriedUnderAnotherProfileIsStoredOnce(t *testing.T) {
+	t.Parallel()
 	own := chtest.New(t, chtest.Options{Users: chtest.User("loader", "default", "")})
 	f := newFixture(t, false, own)
 	f.exec("CREATE TABLE $.posted (id UInt64, line String)"+windowed, "CREATE TABLE $.inline AS $.posted")
@@ -203,9 +214,10 @@ func TestLargeTextRetriedUnderAnotherProfileIsStoredOnce(t *testing.T) {
 }
 
 func TestErrorAfterSmallBlocksThenADefaultRetryLosesNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("ALTER TABLE $.t ADD CONSTRAINT picky CHECK id != 55")
-		f.serve("")
+		f.serve(rule("token: content"))
 		small := batch{blocks: ids(0, 10, 10), settings: map[string]string{
 			"max_insert_block_size": "10", "min_insert_block_size_rows": "0", "min_insert_block_size_bytes": "0",
 		}}
@@ -225,6 +237,7 @@ func TestErrorAfterSmallBlocksThenADefaultRetryLosesNothing(t *testing.T) {
 }
 
 func TestNewSaltMakesEqualDataNew(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		f.insert(hundred)
@@ -237,6 +250,7 @@ func TestNewSaltMakesEqualDataNew(t *testing.T) {
 }
 
 func TestRetryBeyondTheWindowIsStoredAgain(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("ALTER TABLE $.t MODIFY SETTING non_replicated_deduplication_window = 3")
 		f.serve("")
@@ -247,6 +261,7 @@ func TestRetryBeyondTheWindowIsStoredAgain(t *testing.T) {
 
 // A change of these values makes every retry across an upgrade a duplicate.
 func TestTokensOnTheWireAreStable(t *testing.T) {
+	t.Parallel()
 	server.Must(t, "CREATE DATABASE IF NOT EXISTS golden", "CREATE OR REPLACE TABLE golden.t (id UInt64)"+windowed)
 	for native, want := range map[bool]string{
 		true:  "chproxy-dedup-v1-a268ceae99f40873522ce768959a3afea193237c5371e61a03d328d7e2ef828c",

@@ -112,6 +112,7 @@ func (f *fixture) insertInLockstep(to chtest.Endpoint, kind proto.ClientQueryKin
 }
 
 func TestClientThatAwaitsAnAnswerToEachBlockGetsExactlyOne(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	upstream := f.serveBehindLink("spool: {memory_bytes: 100KB, max_insert_bytes: 300KB}\n")
 	for _, c := range []struct {
@@ -139,6 +140,7 @@ func TestClientThatAwaitsAnAnswerToEachBlockGetsExactlyOne(t *testing.T) {
 }
 
 func TestClientHearsFromTheProxyAsEachSpooledBlockIsSent(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	client, err := ch.Dial(t.Context(), ch.Options{Address: f.proxy.Native})
@@ -154,6 +156,7 @@ func TestClientHearsFromTheProxyAsEachSpooledBlockIsSent(t *testing.T) {
 }
 
 func TestServerThatInsertsThroughTheProxyGetsNoAnswerToItsBlocks(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	for _, to := range []chtest.Endpoint{server.Endpoint, f.proxy.Endpoint} {

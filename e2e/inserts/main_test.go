@@ -11,6 +11,7 @@ import (
 	"log"
 	"maps"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,6 +47,9 @@ func withQueue(settings map[string]string) map[string]string {
 var profiles = map[string]string{
 	"tokenless": "<constraints><insert_deduplication_token><readonly/></insert_deduplication_token></constraints>",
 	"small":     "<max_insert_block_size>100</max_insert_block_size><constraints><max_insert_block_size><max>1000</max></max_insert_block_size></constraints>",
+	"blockwise": "<max_insert_block_size>10</max_insert_block_size><min_insert_block_size_rows>10</min_insert_block_size_rows><async_insert>0</async_insert>",
+	"capped":    "<constraints><max_insert_block_size><max>500000</max></max_insert_block_size></constraints>",
+	"bydate":    "<force_index_by_date>1</force_index_by_date>",
 	"tokened":   "<insert_deduplication_token>from the profile</insert_deduplication_token>",
 	"optedout":  "<deduplicate_insert>disable</deduplicate_insert>",
 	"noquorum":  "<constraints><insert_quorum><readonly/></insert_quorum></constraints>",
@@ -53,9 +57,14 @@ var profiles = map[string]string{
 
 func TestMain(m *testing.M) {
 	options := chtest.Options{Users: chtest.User("writer", "default", "<grants><query>GRANT INSERT ON granted.*</query></grants>")}
+	options.Quotas = "<four><interval><duration>2000000000</duration><queries>4</queries></interval></four>"
+	options.Users += strings.Replace(chtest.User("rationed", "default", ""), "<quota>default", "<quota>four", 1)
 	for name, settings := range profiles {
 		options.Profiles += fmt.Sprintf("<%s>%s</%[1]s>", name, settings)
 		options.Users += chtest.User(name, name, "")
+	}
+	if err := os.Setenv("CATALOG_PASSWORD", "dashboard"); err != nil {
+		log.Fatal(err)
 	}
 	var err error
 	if server, shard, err = chtest.StartShards(options); err != nil {
@@ -79,8 +88,12 @@ type fixture struct {
 
 // onBoth runs a test once for each protocol.
 func onBoth(t *testing.T, test func(f *fixture)) {
-	t.Run("native", func(t *testing.T) { test(newFixture(t, true, server)) })
-	t.Run("http", func(t *testing.T) { test(newFixture(t, false, server)) })
+	for name, native := range map[string]bool{"native": true, "http": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(newFixture(t, native, server))
+		})
+	}
 }
 
 // withDriver is onBoth with a proxy, and clickhouse-go connected to it. That driver sends no query id.
@@ -104,12 +117,13 @@ func newFixture(t *testing.T, native bool, on *chtest.Server) *fixture {
 // named puts the database in the place of each dollar sign.
 func (f *fixture) named(text string) string { return strings.ReplaceAll(text, "$", f.db) }
 
-// serve starts a proxy, by default straight in front of the fixture's server.
+// serve starts a proxy, by default straight in front of the fixture's server. Its clock stands still.
 func (f *fixture) serve(rules string, upstreams ...chtest.Endpoint) {
 	if upstreams == nil {
 		upstreams = []chtest.Endpoint{f.server.Endpoint}
 	}
 	f.proxy = proxytest.Start(f.T, f.named(rules), upstreams...)
+	f.proxy.Clock.Stop()
 }
 
 // rule is a policy with one rule for the whole database.
@@ -351,7 +365,9 @@ func holdsMark(chunk chtest.Chunk) bool {
 
 // loseAcknowledgement cuts the first connection that has carried the marked
 // id, in place of the reply's end. It runs meanwhile first, if that is set.
-func (l *link) loseAcknowledgement(meanwhile func()) {
+func (l *link) loseAcknowledgement(meanwhile func()) { l.atAcknowledgement(meanwhile, true) }
+
+func (l *link) atAcknowledgement(meanwhile func(), cut bool) {
 	const endOfStream = 5
 	l.filter(func() chtest.Filter {
 		carrier, done := 0, false
@@ -368,6 +384,9 @@ func (l *link) loseAcknowledgement(meanwhile func()) {
 			}
 			if done = true; meanwhile != nil {
 				meanwhile()
+			}
+			if !cut {
+				return len(chunk.Data), false
 			}
 			return 0, true
 		}

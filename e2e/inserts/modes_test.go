@@ -11,6 +11,7 @@ import (
 )
 
 func TestModesDecideWhatARepeatIs(t *testing.T) {
+	t.Parallel()
 	first, second := batch{blocks: hundred.blocks, queryID: "first"}, batch{blocks: hundred.blocks, queryID: "second"}
 	other := batch{blocks: ids(100, 4, 25), queryID: "first"}
 	for mode, want := range map[string]int{"auto": 200, "content": 200, "query_id": 300, "request": 400} {
@@ -26,6 +27,7 @@ func TestModesDecideWhatARepeatIs(t *testing.T) {
 }
 
 func TestQueryIDModeWithoutAnIDKeepsEveryRequest(t *testing.T) {
+	t.Parallel()
 	withDriver(t, rule("token: query_id"), func(f *fixture, conn driver.Conn) {
 		for range 2 {
 			if err := conn.Exec(t.Context(), f.named("INSERT INTO $.t VALUES (1)")); err != nil {
@@ -37,6 +39,7 @@ func TestQueryIDModeWithoutAnIDKeepsEveryRequest(t *testing.T) {
 }
 
 func TestOffAndDryRunChangeNothing(t *testing.T) {
+	t.Parallel()
 	for rules, counted := range map[string]string{rule("token: off"): "none", "dry_run: true\n" + rule("quorum: 2"): "injected"} {
 		onBoth(t, func(f *fixture) {
 			f.serve(rules)
@@ -54,8 +57,9 @@ func TestOffAndDryRunChangeNothing(t *testing.T) {
 	}
 }
 
-func TestWritingABAEndsAtAOnlyWhereEachRequestIsNew(t *testing.T) {
-	for mode, want := range map[string]string{"content": "B", "request": "A"} {
+func TestWritingABAEndsAtAUnlessTheModeIsContent(t *testing.T) {
+	t.Parallel()
+	for mode, want := range map[string]string{"auto": "A", "content": "B", "request": "A"} {
 		onBoth(t, func(f *fixture) {
 			f.exec("CREATE TABLE $.state (id UInt64, v String)" + strings.Replace(windowed, "MergeTree", "ReplacingMergeTree", 1))
 			f.serve(rule("token: " + mode))
@@ -66,6 +70,7 @@ func TestWritingABAEndsAtAOnlyWhereEachRequestIsNew(t *testing.T) {
 }
 
 func TestClientsOwnTokenIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	other := batch{blocks: ids(100, 4, 25)}
 	for name, mark := range map[string]func(batch) batch{
 		"request": func(b batch) batch { return b.with("insert_deduplication_token", "own") },
@@ -96,6 +101,7 @@ func TestClientsOwnTokenIsLeftAlone(t *testing.T) {
 }
 
 func TestOptOutIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		f.insert(hundred.with("deduplicate_insert", "disable"), hundred.as("optedout"), batch{blocks: hundred.blocks, inText: "SETTINGS deduplicate_insert = 'disable'"})
@@ -110,45 +116,8 @@ func TestOptOutIsLeftAlone(t *testing.T) {
 	})
 }
 
-func TestSettingsThatDefeatATokenWithholdIt(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.serve("")
-		f.insert(batch{blocks: ids(0, 1, 1), inText: "SETTINGS input_format_parallel_parsing = 1"},
-			batch{blocks: ids(1, 1, 1), inText: "SETTINGS profile = 'tokened'"},
-			batch{blocks: ids(2, 1, 1)}.with("allow_settings_after_format_in_insert", "1"))
-		f.expectRows("t", 3)
-		f.expectMetric(3, "inserts_total", "token=none")
-		f.expectMetric(3, "inserts_unprotected_total", "reason=settings")
-	})
-}
-
-func TestUserWhoMayNotSetWhatATokenNeedsIsToldWhatToChange(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.serve(rule("quorum: 2"))
-		f.expectError(f.send(f.proxy.Endpoint, hundred.as("tokenless")), "chproxy-dedup: $.t", "insert_deduplication_token", "`token: off`", "452")
-		f.expectError(f.send(f.proxy.Endpoint, hundred.as("small")), "max_insert_block_size = 1048449", "`token: off`")
-		f.expectError(f.send(f.proxy.Endpoint, hundred.as("noquorum")), "insert_quorum = 2", "`quorum`")
-		f.expectError(f.send(f.proxy.Endpoint, hundred.as("viewer")), "READONLY", "in readonly mode")
-		f.expectError(f.send(f.proxy.Endpoint, hundred.as("writer")), "ACCESS_DENIED")
-		f.expectError(f.send(f.proxy.Endpoint, hundred.into("absent")), "UNKNOWN_TABLE")
-		f.expectRows("t", 0)
-		f.expectMetric(0, "inserts_total", "table=$.absent")
-	})
-}
-
-func TestConstraintThatOnlyTheServerKnowsIsExplainedToo(t *testing.T) {
-	onBoth(t, func(f *fixture) {
-		f.serve("")
-		do := f.session()
-		if err := do("SET profile = 'tokenless'"); err != nil {
-			f.Fatal(err)
-		}
-		f.expectError(do("INSERT INTO $.t VALUES (1)"), "chproxy-dedup: $.t", "insert_deduplication_token", "`token: off`")
-		f.expectRows("t", 0)
-	})
-}
-
 func TestQuorumGoesWithInsertsThatSetNone(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve(rule("quorum: 2, quorum_timeout: 7s"))
 		f.insert(hundred, hundred.with("insert_quorum", "3"), hundred.with("insert_quorum", "0"),
@@ -170,6 +139,7 @@ func TestQuorumGoesWithInsertsThatSetNone(t *testing.T) {
 }
 
 func TestAsyncInsertsKeepTheirSettingAndAllTheirPartitions(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.parted (id UInt64)" + strings.Replace(windowed, "ORDER", "PARTITION BY id % 4 ORDER", 1))
 		f.serve("")

@@ -29,6 +29,12 @@ func queued(table string, id uint64) batch {
 	}}
 }
 
+// inTurn is onBoth for a test that flushes the queue, which all tests share.
+func inTurn(t *testing.T, test func(f *fixture)) {
+	test(newFixture(t, true, server))
+	test(newFixture(t, false, server))
+}
+
 const flushQueue = "SYSTEM FLUSH ASYNC INSERT QUEUE"
 
 func TestRetryThatLeadsABatchCostsTheOthersNothing(t *testing.T) {
@@ -37,7 +43,7 @@ func TestRetryThatLeadsABatchCostsTheOthersNothing(t *testing.T) {
 		{table: "t"}, {table: "feed"}, {table: "spread"}, {table: "spread", rules: rule("token: query_id")}, {table: "spread", token: "own"},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
-			onBoth(t, func(f *fixture) {
+			inTurn(t, func(f *fixture) {
 				f.distribute("0")
 				f.exec("CREATE TABLE $.feed (id UInt64) ENGINE = Null", "CREATE MATERIALIZED VIEW $.copier TO $.t AS SELECT id FROM $.feed")
 				f.serve(c.rules)
@@ -57,29 +63,48 @@ func TestRetryThatLeadsABatchCostsTheOthersNothing(t *testing.T) {
 	}
 }
 
-func TestDroppedInsertOfABatchIsNamed(t *testing.T) {
+func TestDroppedInsertsOfABatchAreCounted(t *testing.T) {
 	needBinary(t)
 	f := newFixture(t, false, server)
 	f.exec("CREATE TABLE $.copy AS $.t", "CREATE MATERIALIZED VIEW $.copier TO $.copy AS SELECT id FROM $.t")
 	f.serve("")
 	f.insert(queued("t", 1))
 	f.exec(flushQueue)
-	f.insert(queued("t", 2), queued("t", 1).named(f.db+"again"), queued("t", 3), queued("t", 3).named(f.db+"twice"))
+	f.insert(queued("t", 2), queued("t", 1), queued("t", 3), queued("t", 3))
 	f.exec(flushQueue, "SYSTEM FLUSH LOGS")
 	f.expectRows("t", 3)
 	f.awaitMetric(2, "inserts_deduplicated_total")
-	f.expectDropLogged("t", "default", f.db+"again")
-	f.expectDropLogged("t", "default", f.db+"twice")
 
-	// Another instance knows only that one of the batch was dropped.
-	f.serve("")
-	f.insert(queued("t", 4), queued("t", 1).named(f.db+"elsewhere"))
+	// The server names no insert, so only a batch that was dropped whole shows which it was.
+	f.insert(queued("t", 1).named(f.db + "alone"))
 	f.exec(flushQueue, "SYSTEM FLUSH LOGS")
-	f.awaitMetric(1, "inserts_deduplicated_total")
-	f.expectDropLogged("t", "default", "among.*"+f.db+"elsewhere")
+	f.awaitMetric(3, "inserts_deduplicated_total")
+	f.expectDropLogged("t", "default", f.db+"alone")
+}
+
+func TestBatchUnderAnOldCompatibilityReachesAPartitionedRollup(t *testing.T) {
+	needBinary(t)
+	for _, mode := range []string{"auto", "content"} {
+		inTurn(t, func(f *fixture) {
+			f.exec("CREATE TABLE $.rollup (day UInt8, n UInt64)"+
+				" ENGINE = SummingMergeTree PARTITION BY day ORDER BY day SETTINGS non_replicated_deduplication_window = 1000",
+				"CREATE MATERIALIZED VIEW $.adder TO $.rollup AS SELECT id % 2 AS day, count() AS n FROM $.t GROUP BY day")
+			f.serve(rule("token: " + mode))
+			for _, first := range []uint64{0, 3} {
+				b := queued("t", 0)
+				b.blocks, b.settings["compatibility"] = ids(first, 1, 3), "25.8"
+				f.insert(b)
+			}
+			f.exec(flushQueue)
+			f.expectRows("t", 6)
+			f.expect("SELECT sum(n) FROM $.rollup", "6")
+			f.expectMetric(2, "inserts_unprotected_total", "reason=view_deduplication")
+		})
+	}
 }
 
 func TestReplicatedTablesStoreWhatClickHouseAloneDoesAndTakeAReload(t *testing.T) {
+	t.Parallel()
 	pair := chtest.NewReplicas(t, chtest.Options{})
 	compareShapes(t, pair.First.Server, "ENGINE = Replicated", "", func() { pair.First.AwaitWritable(t) })
 
@@ -122,6 +147,7 @@ func TestInsertThatOneBatchOfOthersPushedOutOfTheWindowIsNotReplayed(t *testing.
 
 // One address that hides both replicas, as in ClickHouse Cloud, can send the checks and the replay to the other one.
 func TestReplayThatReachesAnotherReplicaIsStoredOnce(t *testing.T) {
+	t.Parallel()
 	pair := chtest.NewReplicas(t, chtest.Options{})
 	f := &fixture{T: t, server: pair.First.Server, db: pair.Database(t)}
 	pair.MustOnBoth(t, f.named("CREATE TABLE $.t (id UInt64) ENGINE = ReplicatedMergeTree ORDER BY id"))

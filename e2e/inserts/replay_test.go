@@ -25,6 +25,7 @@ func (f *fixture) expectUnknownOutcome(err error, why string) {
 }
 
 func TestReplyLostUpstreamIsReplayed(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		upstream := f.serveBehindLink("")
 		upstream.loseAcknowledgement(nil)
@@ -50,6 +51,7 @@ func (f *fixture) once(sql string) error {
 }
 
 func TestReplyLostToTheClientIsRepairedByItsRetry(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		client := newLink(f.T, f.proxy.Endpoint)
@@ -79,6 +81,7 @@ func cutAfter(limit int) func() chtest.Filter {
 }
 
 func TestUpstreamCutAfterAPartialCommitIsReplayed(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serveBehindLink("").filter(cutAfter(2_000_000))
 		f.insert(batch{blocks: ids(0, 8, 50_000), inText: strings.Replace(eager, "= 25", "= 50000", 1)})
@@ -89,6 +92,7 @@ func TestUpstreamCutAfterAPartialCommitIsReplayed(t *testing.T) {
 }
 
 func TestServerKilledDuringAnInsertIsReplayedWhenItReturns(t *testing.T) {
+	t.Parallel()
 	own := chtest.New(t, chtest.Options{})
 	for _, native := range []bool{true, false} {
 		f := newFixture(t, native, own)
@@ -110,7 +114,7 @@ func TestServerKilledDuringAnInsertIsReplayedWhenItReturns(t *testing.T) {
 }
 
 func TestServerThatStaysAwayLeavesTheOutcomeUnknown(t *testing.T) {
-	t.Parallel() // it only waits
+	t.Parallel()
 	f := newFixture(t, true, server)
 	upstream := f.serveBehindLink("")
 	upstream.loseAcknowledgement(nil)
@@ -120,7 +124,8 @@ func TestServerThatStaysAwayLeavesTheOutcomeUnknown(t *testing.T) {
 }
 
 func TestCounterSurvivesALostReply(t *testing.T) {
-	for mode, want := range map[string]string{"request": "3", "content": "1"} {
+	t.Parallel()
+	for mode, want := range map[string]string{"auto": "3", "request": "3", "content": "1"} {
 		onBoth(t, func(f *fixture) {
 			f.exec("CREATE TABLE $.counter (id UInt64, n UInt64 DEFAULT 1)" + strings.Replace(windowed, "MergeTree", "SummingMergeTree", 1))
 			f.serveBehindLink(rule("token: " + mode)).loseAcknowledgement(nil)
@@ -133,6 +138,7 @@ func TestCounterSurvivesALostReply(t *testing.T) {
 }
 
 func TestUnprotectedInsertIsNotReplayed(t *testing.T) {
+	t.Parallel()
 	for why, setup := range map[string][]string{
 		"no_window":      {"ALTER TABLE $.t MODIFY SETTING non_replicated_deduplication_window = 0"},
 		"view_no_window": {"CREATE MATERIALIZED VIEW $.copy ENGINE = MergeTree ORDER BY id AS SELECT id FROM $.t"},
@@ -151,6 +157,7 @@ func TestUnprotectedInsertIsNotReplayed(t *testing.T) {
 }
 
 func TestInsertThatOthersPushedOutOfTheWindowIsNotReplayed(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("ALTER TABLE $.t MODIFY SETTING non_replicated_deduplication_window = 3")
 		f.serveBehindLink("").loseAcknowledgement(func() {
@@ -162,6 +169,7 @@ func TestInsertThatOthersPushedOutOfTheWindowIsNotReplayed(t *testing.T) {
 }
 
 func TestInsertIsNotReplayedWhereTheWindowCannotBeChecked(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE DATABASE IF NOT EXISTS granted", "CREATE TABLE granted.$ AS $.t")
 		f.serveBehindLink("").loseAcknowledgement(nil)
@@ -177,6 +185,7 @@ func TestInsertIsNotReplayedWhereTheWindowCannotBeChecked(t *testing.T) {
 }
 
 func TestReplayNeedsTheSameSessionState(t *testing.T) {
+	t.Parallel()
 	sql := fmt.Sprintf("INSERT INTO t VALUES (%d)", marked)
 	onBoth(t, func(f *fixture) {
 		upstream := f.serveBehindLink("")
@@ -212,6 +221,7 @@ func TestReplayNeedsTheSameSessionState(t *testing.T) {
 
 // A view stands in for a quorum that is not reached, since the test server has no replicas.
 func TestUnknownQuorumStatusIsReplayedUnderTheSameToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.down (id UInt64) ENGINE = Memory AS SELECT 1", "CREATE TABLE $.copy AS $.t")
 		allow := hundred.with("allow_custom_error_code_in_throwif", "1")
@@ -249,6 +259,7 @@ func (f *fixture) twoServers() (rows func() (here, there string)) {
 }
 
 func TestTokenPicksTheServerOnEveryInstance(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		rows := f.twoServers()
 		for _, upstreams := range [][]chtest.Endpoint{{server.Endpoint, shard.Endpoint}, {shard.Endpoint, server.Endpoint}} {
@@ -266,6 +277,7 @@ func TestTokenPicksTheServerOnEveryInstance(t *testing.T) {
 }
 
 func TestViewWhoseInnerTableDiffersByServerIsStillProtected(t *testing.T) {
+	t.Parallel()
 	const view = "CREATE MATERIALIZED VIEW $.copy" + windowed + " AS SELECT id FROM $.t"
 	onBoth(t, func(f *fixture) {
 		f.twoServers()
@@ -279,6 +291,7 @@ func TestViewWhoseInnerTableDiffersByServerIsStillProtected(t *testing.T) {
 }
 
 func TestInsertFailsOverOnlyBeforeItIsSent(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		dead, err := chtest.FreeEndpoint()
 		if err != nil {
@@ -293,6 +306,7 @@ func TestInsertFailsOverOnlyBeforeItIsSent(t *testing.T) {
 }
 
 func TestInsertThatWasSentNeverGoesToAnotherServer(t *testing.T) {
+	t.Parallel()
 	for _, native := range []bool{true, false} {
 		f := newFixture(t, native, server)
 		f.twoServers()

@@ -55,6 +55,31 @@ func reloadAfter(removal string) func(trial) {
 
 func thrice(r trial) { r.write(hundred, hundred, hundred) }
 
+// summed makes $.t a view with a row for each unit of the counter's sum.
+func (r trial) summed() {
+	r.exec("CREATE OR REPLACE VIEW $.t AS SELECT arrayJoin(range(sum(n))) FROM $.counter")
+}
+
+// leaveAndRetry has a client leave before its reply. The retry goes to another instance if elsewhere is set.
+func leaveAndRetry(b batch, meanwhile string, elsewhere bool) func(trial) {
+	return func(r trial) {
+		r.exec(counter)
+		if r.direct {
+			r.write(b)
+		} else {
+			r.abandon(r.serveBehindLink(""), b)
+			if elsewhere {
+				r.serve("")
+			}
+			r.to = r.proxy.Endpoint
+		}
+		r.post(meanwhile)
+		if r.write(b); b.table == tick.table {
+			r.summed()
+		}
+	}
+}
+
 // scenarios are the rows of the table in docs/inserts.md. Each counts the rows of $.t.
 var scenarios = []struct {
 	name, rule string
@@ -99,6 +124,28 @@ var scenarios = []struct {
 		old := hundred.into("feed").with("compatibility", "25.8")
 		r.write(old, old)
 	}},
+	{"One increment is sent three times to a Summing table; its sum", "", func(r trial) {
+		r.exec(counter)
+		r.write(tick, tick, tick)
+		r.summed()
+	}},
+	{"A Replacing table without a version gets 1, 0 and 1; its value", "", func(r trial) {
+		r.exec("CREATE TABLE $.state (id UInt8, value UInt8)"+strings.Replace(windowed, "Merge", "ReplacingMerge", 1),
+			"CREATE OR REPLACE VIEW $.t AS SELECT id FROM $.state FINAL WHERE value")
+		r.post("INSERT INTO $.state VALUES (7, 1)", "INSERT INTO $.state VALUES (7, 0)", "INSERT INTO $.state VALUES (7, 1)")
+	}},
+	{"The same increment is sent three times, and its table feeds a view; its sum", "", func(r trial) {
+		r.exec(counter, "CREATE MATERIALIZED VIEW $.copy"+windowed+" AS SELECT id FROM $.counter")
+		r.write(tick, tick, tick)
+		r.summed()
+	}},
+	{"A client leaves before its reply, other rows are deleted, and it retries", "",
+		leaveAndRetry(markedHundred, "DELETE FROM $.t WHERE id = 1000", false)},
+	{"Other rows are deleted, and the retry reaches another instance", "", leaveAndRetry(markedHundred, "DELETE FROM $.t WHERE id = 1000", true)},
+	{"A client leaves before its reply, one of its rows is deleted, and it retries", "",
+		leaveAndRetry(markedHundred, "DELETE FROM $.t WHERE id = 7", false)},
+	{"A client leaves before its reply, and retries one increment; its sum", "", leaveAndRetry(tick, "SELECT 1", false)},
+	{"That increment's retry reaches another instance", "", leaveAndRetry(tick, "SELECT 1", true)},
 	{"The same counts are sent three times on purpose, with `token: request`", "token: request", thrice},
 	{"A retry leaves out a `DEFAULT now64()` field, with `token: content`", "token: content", omittingClock},
 	{"An identical retry", "", func(r trial) { r.write(hundred, hundred) }},
@@ -115,7 +162,7 @@ var scenarios = []struct {
 	{"A retry has its rows in another order", "", func(r trial) {
 		r.write(hundred, batch{blocks: append(ids(50, 2, 25), ids(0, 2, 25)...)})
 	}},
-	{"A retry into a table without a window", "", func(r trial) {
+	{"A retry into a table without a deduplication window", "", func(r trial) {
 		r.exec("ALTER TABLE $.t MODIFY SETTING non_replicated_deduplication_window = 0")
 		r.write(hundred, hundred)
 	}},
@@ -127,24 +174,28 @@ var scenarios = []struct {
 }
 
 func TestManualsScenariosAreAsMeasured(t *testing.T) {
+	t.Parallel()
 	manual, err := os.ReadFile("../../docs/inserts.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, scenario := range scenarios {
-		var rows []string
-		for _, direct := range []bool{true, false} {
-			r := trial{newFixture(t, false, server), server.Endpoint, direct}
-			if !direct {
-				r.serve(rule("freshness: eventual, " + scenario.rule))
-				r.to = r.proxy.Endpoint
+		t.Run(scenario.name, func(t *testing.T) {
+			t.Parallel()
+			var rows []string
+			for _, direct := range []bool{true, false} {
+				r := trial{newFixture(t, false, server), server.Endpoint, direct}
+				if !direct {
+					r.serve(rule("freshness: eventual, " + scenario.rule))
+					r.to = r.proxy.Endpoint
+				}
+				scenario.run(r)
+				rows = append(rows, r.exec("SELECT count() FROM $.t"))
 			}
-			scenario.run(r)
-			rows = append(rows, r.exec("SELECT count() FROM $.t"))
-		}
-		line := fmt.Sprintf("| %s | %s | %s |", scenario.name, rows[0], rows[1])
-		if !strings.Contains(strings.ReplaceAll(string(manual), "**", ""), line) {
-			t.Errorf("the manual lacks the row\n%s", line)
-		}
+			line := fmt.Sprintf("| %s | %s | %s |", scenario.name, rows[0], rows[1])
+			if !strings.Contains(strings.ReplaceAll(string(manual), "**", ""), line) {
+				t.Errorf("the manual lacks the row\n%s", line)
+			}
+		})
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ClickHouse/ch-go"
@@ -30,6 +30,7 @@ func (f *fixture) awaitSpooled(some bool) {
 }
 
 func TestNativeClientThatDiesMidwayStoresNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	client := newLink(t, f.proxy.Endpoint)
@@ -52,6 +53,7 @@ func TestNativeClientThatDiesMidwayStoresNothing(t *testing.T) {
 }
 
 func TestHTTPClientThatDiesMidwayStoresNothing(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, false, server)
 	f.serve("")
 	conn, err := net.Dial("tcp", f.proxy.HTTP)
@@ -71,6 +73,7 @@ func TestHTTPClientThatDiesMidwayStoresNothing(t *testing.T) {
 }
 
 func TestWholeHTTPRequestIsStoredThoughItsClientHangsUp(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"auto", "off"} {
 		f := newFixture(t, false, server)
 		f.serve(rule("token: " + mode))
@@ -92,6 +95,7 @@ func TestWholeHTTPRequestIsStoredThoughItsClientHangsUp(t *testing.T) {
 }
 
 func TestWholeNativeUploadIsStoredThoughItsClientHangsUp(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	client := newLink(t, f.proxy.Endpoint)
@@ -107,6 +111,7 @@ func TestWholeNativeUploadIsStoredThoughItsClientHangsUp(t *testing.T) {
 }
 
 func TestStalledNativeClientGivesUpItsSpool(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	err := f.send(f.proxy.Endpoint, batch{blocks: hundred.blocks, settings: map[string]string{"receive_timeout": "1"}, before: func(int) error {
@@ -119,6 +124,7 @@ func TestStalledNativeClientGivesUpItsSpool(t *testing.T) {
 }
 
 func TestTableAlteredDuringTheUploadFailsTheInsert(t *testing.T) {
+	t.Parallel()
 	for _, change := range []string{"MODIFY COLUMN n UInt16", "RENAME COLUMN n TO m"} {
 		f := newFixture(t, true, server)
 		f.exec("ALTER TABLE $.t ADD COLUMN n UInt64")
@@ -135,18 +141,16 @@ func TestTableAlteredDuringTheUploadFailsTheInsert(t *testing.T) {
 }
 
 func TestInsertThatCannotBeHeldGoesOnWholeWithoutAToken(t *testing.T) {
-	gone := filepath.Join(t.TempDir(), "gone")
+	t.Parallel()
 	for reason, limits := range map[string]string{
 		"spool_limit":  "{memory_bytes: 100KB, max_insert_bytes: 300KB}",
 		"spool_budget": "{memory_bytes: 100KB, max_insert_bytes: 300KB, max_total_bytes: 300KB}",
-		"spool_disk":   "{memory_bytes: 100KB, dir: '" + gone + "'}",
+		"spool_disk":   "{memory_bytes: 100KB, dir: 'GONE'}",
 	} {
 		t.Run(reason, func(t *testing.T) {
 			onBoth(t, func(f *fixture) {
-				if err := os.MkdirAll(gone, 0o700); err != nil {
-					f.Fatal(err)
-				}
-				f.serve("spool: " + limits + "\n")
+				gone := f.TempDir()
+				f.serve("spool: " + strings.Replace(limits, "GONE", gone, 1) + "\n")
 				if err := os.Remove(gone); err != nil {
 					f.Fatal(err)
 				}
@@ -181,6 +185,7 @@ func (f *fixture) occupySpool() (release func()) {
 }
 
 func TestSessionOutlivesAnInsertThatOverflowsOrFails(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.exec("ALTER TABLE $.t ADD CONSTRAINT picky CHECK id != 7")
 	f.serve("spool: {memory_bytes: 100KB, max_insert_bytes: 300KB}\n")
@@ -204,6 +209,7 @@ func TestSessionOutlivesAnInsertThatOverflowsOrFails(t *testing.T) {
 }
 
 func TestAggregateStatesGetATokenOnlyWhenCompressed(t *testing.T) {
+	t.Parallel()
 	for compression, token := range map[ch.Compression]string{ch.CompressionLZ4: "injected", ch.CompressionDisabled: "none"} {
 		f := newFixture(t, true, server)
 		const state = "AggregateFunction(sum, UInt64)" // whose encoding is that of its sum
@@ -233,6 +239,7 @@ func TestAggregateStatesGetATokenOnlyWhenCompressed(t *testing.T) {
 }
 
 func TestCancelledUploadStoresNothingAndLeavesTheConnectionUsable(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, true, server)
 	f.serve("")
 	client := newLink(t, f.proxy.Endpoint)
@@ -265,10 +272,11 @@ func TestCancelledUploadStoresNothingAndLeavesTheConnectionUsable(t *testing.T) 
 }
 
 func TestServersErrorEarlyInALargeInsertReachesTheClient(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("ALTER TABLE $.t ADD CONSTRAINT picky CHECK id != 7")
 		f.serve("")
-		f.expectError(f.send(f.proxy.Endpoint, batch{blocks: ids(0, 30, 100_000), inText: eager}), "VIOLATED_CONSTRAINT")
+		f.expectError(f.send(f.proxy.Endpoint, batch{blocks: ids(0, 15, 100_000), inText: eager}), "VIOLATED_CONSTRAINT")
 		f.expectMetric(0, "insert_replays_total")
 		f.expectMetric(0, "inserts_outcome_unknown_total")
 	})

@@ -21,30 +21,61 @@ func (f *fixture) expectSpread(want int) {
 }
 
 func TestLargeDistributedInsertArrivesWholeAndOnce(t *testing.T) {
-	large := batch{table: "spread", blocks: ids(0, 25, 100_000)}
+	t.Parallel()
+	large := batch{table: "spread", blocks: ids(0, 12, 100_000)} // two of the server's blocks
 	onBoth(t, func(f *fixture) {
 		f.distribute("id")
 		f.serve("")
-		for range 2 {
-			f.insert(large)
-			f.expectSpread(2_500_000)
-		}
+		f.insert(large)
+		f.expectSpread(1_200_000)
+		f.expectMetric(1, "inserts_unprotected_total", "reason=background_blocks")
+
+		f.exec("TRUNCATE $.t")
+		shard.Must(f.T, f.named("TRUNCATE $.t"))
+		f.serve(rule("token: content"))
+		f.insert(large, large)
+		f.expectSpread(1_200_000)
 		f.expectMetric(2, "inserts_total", "table=$.spread", "token=injected")
 	})
 }
 
+func TestClientsOwnTokenLosesNoRowsOnTheWayToShards(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(f *fixture) {
+		f.distribute("id")
+		f.exec("CREATE TABLE $.source (id UInt64)" + windowed)
+		f.exec(twoViewsIntoSpread...)
+		f.serve("")
+		own := batch{table: "spread", blocks: hundred.blocks, inText: eager}.with("insert_deduplication_token", "own")
+		f.insert(own, own)
+		f.expectSpread(100)
+		f.run("INSERT INTO $.spread " + eager + ", max_block_size = 25, insert_deduplication_token = 'selected' SELECT 100 + number FROM numbers(100)")
+		f.expectSpread(200)
+		f.insert(batch{table: "source", blocks: ids(200, 1, 100)}.with("insert_deduplication_token", "viewed"))
+		f.expectSpread(400)
+
+		fixed := batch{table: "spread", blocks: ids(5000, 4, 25), inText: eager + ", distributed_foreground_insert = 0, insert_deduplication_token = 'a'"}
+		f.expectError(f.send(f.proxy.Endpoint, fixed), "chproxy-dedup: $.spread", "shards would drop")
+		f.expectSpread(400)
+	})
+}
+
 func TestDistributedRetryRepairsAShardThatMissedIt(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.distribute("cityHash64(id)")
 		f.serve("")
 		f.insert(hundred.into("spread"))
+		f.expectSpread(100)
 		shard.Must(f.T, f.named("TRUNCATE $.t"))
 		f.insert(hundred.into("spread"))
-		f.expect("SELECT count(), uniqExact(id) FROM $.spread", "100\t100")
+		f.expectSpread(100)
+		f.expect("SELECT uniqExact(id) FROM $.spread", "100")
 	})
 }
 
 func TestDistributedTableFollowsTheRuleOfTheTableBeneath(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.distribute("id")
 		f.serve("tables: [{match: $.t, token: request}, {match: '$.*', token: content}]\n")
@@ -54,6 +85,7 @@ func TestDistributedTableFollowsTheRuleOfTheTableBeneath(t *testing.T) {
 }
 
 func TestUnsafeDistributedInsertsGoWithoutAToken(t *testing.T) {
+	t.Parallel()
 	const unsquashed = "SETTINGS min_insert_block_size_rows = 0, min_insert_block_size_bytes = 0, max_insert_block_size = 25"
 	onBoth(t, func(f *fixture) {
 		f.distribute("rand()")
@@ -71,10 +103,17 @@ func TestUnsafeDistributedInsertsGoWithoutAToken(t *testing.T) {
 	})
 }
 
-func TestShardsThatShareATableGetNoToken(t *testing.T) {
+func TestClustersWithASharedOrADeadShardLoseAndFailNothing(t *testing.T) {
+	t.Parallel()
 	_, port, _ := strings.Cut(server.Native, ":")
 	same := fmt.Sprintf("<shard><replica><host>127.0.0.1</host><port>%s</port></replica></shard>", port)
-	front := chtest.New(t, chtest.Options{Config: "<remote_servers><twice>" + same + same + "</twice></remote_servers>"})
+	unused, err := chtest.FreeAddress()
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, unusedPort, _ := strings.Cut(unused, ":")
+	dead := strings.Replace(same, port, unusedPort, 1)
+	front := chtest.New(t, chtest.Options{Config: "<remote_servers><twice>" + same + same + "</twice><half>" + same + dead + "</half></remote_servers>"})
 	f := newFixture(t, true, server)
 	front.Must(t, f.named("CREATE DATABASE IF NOT EXISTS $"), f.named("CREATE TABLE $.t (id UInt64)"+windowed),
 		f.named("CREATE TABLE $.spread AS $.t ENGINE = Distributed(twice, $, t, id)"))
@@ -82,6 +121,13 @@ func TestShardsThatShareATableGetNoToken(t *testing.T) {
 	f.insert(hundred.into("spread").with("distributed_foreground_insert", "1"))
 	f.expectRows("t", 100)
 	f.expectMetric(1, "inserts_unprotected_total", "reason=shared_shards")
+
+	front.Must(t, f.named("CREATE TABLE $.half AS $.t ENGINE = Distributed(half, $, t, id)"))
+	for _, f.native = range []bool{true, false} {
+		half := hundred.into("half")
+		f.insert(half, half.with("insert_deduplication_token", "own"), batch{table: "half", blocks: ids(0, 2, 10_000)})
+	}
+	f.expectMetric(2, "inserts_total", "table=$.half", "token=injected")
 }
 
 var twoViewsIntoSpread = []string{
@@ -90,6 +136,7 @@ var twoViewsIntoSpread = []string{
 }
 
 func TestTwoViewsIntoOneDistributedTableBothArrive(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.distribute("id")
 		f.exec("CREATE TABLE $.first (id UInt64)"+windowed, "CREATE TABLE $.source (id UInt64)"+windowed,
@@ -106,6 +153,7 @@ func TestTwoViewsIntoOneDistributedTableBothArrive(t *testing.T) {
 }
 
 func TestViewsMadePastTheProxyAMomentAgoLoseNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.distribute("id")
 		f.exec("CREATE TABLE $.source (id UInt64)" + windowed)
@@ -119,7 +167,7 @@ func TestViewsMadePastTheProxyAMomentAgoLoseNothing(t *testing.T) {
 }
 
 func TestHiddenViewsWithholdTheTokenUnlessAnAccountSeesThem(t *testing.T) {
-	t.Setenv("CATALOG_PASSWORD", "dashboard")
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		target := f.db
 		f.exec("CREATE DATABASE IF NOT EXISTS granted", "CREATE TABLE granted.$ (id UInt64)"+windowed,
@@ -143,6 +191,7 @@ func TestHiddenViewsWithholdTheTokenUnlessAnAccountSeesThem(t *testing.T) {
 }
 
 func TestRetryIsStoredOnceThroughoutAGraphOfViews(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.gate (id UInt64) ENGINE = Null",
 			"CREATE MATERIALIZED VIEW $.low TO $.t AS SELECT id FROM $.gate",
@@ -150,7 +199,7 @@ func TestRetryIsStoredOnceThroughoutAGraphOfViews(t *testing.T) {
 			"CREATE MATERIALIZED VIEW $.inner"+windowed+" AS SELECT id FROM $.t")
 		f.serve("")
 		direct := batch{table: "low", blocks: ids(5000, 4, 25)}
-		f.insert(hundred.into("gate"), hundred.into("gate").with("deduplicate_blocks_in_dependent_materialized_views", "0"), direct, direct)
+		f.insert(hundred.into("gate"), hundred.into("gate"), direct, direct)
 		f.expectRows("t", 300)
 		f.expectRows("inner", 300)
 		f.expectMetric(4, "inserts_total", "token=injected")
@@ -159,6 +208,7 @@ func TestRetryIsStoredOnceThroughoutAGraphOfViews(t *testing.T) {
 }
 
 func TestOldCompatibilityKeepsViewsProtectedUnlessTheSQLSetsIt(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE MATERIALIZED VIEW $.copy" + windowed + " AS SELECT id FROM $.t")
 		f.serve("")
@@ -173,6 +223,7 @@ func TestOldCompatibilityKeepsViewsProtectedUnlessTheSQLSetsIt(t *testing.T) {
 }
 
 func TestViewsOfEveryShapeGetAllBlocksOnce(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.gate (id UInt64) ENGINE = Null", "CREATE TABLE $.meeting AS $.gate",
 			"CREATE TABLE $.pairs ENGINE = Memory AS SELECT number % 2 AS parity FROM numbers(4)",
@@ -187,6 +238,7 @@ func TestViewsOfEveryShapeGetAllBlocksOnce(t *testing.T) {
 }
 
 func TestViewIntoAFileIsWrittenOnlyByTheRealInsert(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE MATERIALIZED VIEW $.export ENGINE = File(Parquet) AS SELECT id FROM $.t")
 		f.serve("")
@@ -197,6 +249,7 @@ func TestViewIntoAFileIsWrittenOnlyByTheRealInsert(t *testing.T) {
 }
 
 func TestRetryRepairsAViewThatThrewOrMissedAPartition(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.source (id UInt64)"+strings.Replace(windowed, "ORDER", "PARTITION BY id % 2 ORDER", 1),
 			"CREATE TABLE $.copy AS $.source", "ALTER TABLE $.copy ADD CONSTRAINT never CHECK id > 1000",
@@ -214,6 +267,7 @@ func TestRetryRepairsAViewThatThrewOrMissedAPartition(t *testing.T) {
 }
 
 func TestMissingWindowIsCountedAndLoggedOnceWithItsFix(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.bare (id UInt64) ENGINE = MergeTree ORDER BY id", "CREATE TABLE $.copy AS $.bare",
 			"CREATE MATERIALIZED VIEW $.copier TO $.copy AS SELECT id FROM $.t")
@@ -237,7 +291,20 @@ func TestMissingWindowIsCountedAndLoggedOnceWithItsFix(t *testing.T) {
 	})
 }
 
+func TestUnprotectedInsertCountsOnceAndOnlyIfTheServerTookIt(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(f *fixture) {
+		f.exec("CREATE TABLE $.bare (id UInt64, CONSTRAINT small CHECK id < 100) ENGINE = MergeTree ORDER BY id",
+			"CREATE MATERIALIZED VIEW $.copy ENGINE = MergeTree ORDER BY id AS SELECT id FROM $.bare")
+		f.serve("")
+		f.insert(hundred.into("bare"))
+		f.expectError(f.send(f.proxy.Endpoint, batch{table: "bare", blocks: ids(100, 1, 1)}), "VIOLATED_CONSTRAINT")
+		f.expectMetric(1, "inserts_unprotected_total")
+	})
+}
+
 func TestPartitionComputedOnInsertIsReported(t *testing.T) {
+	t.Parallel()
 	by := func(key string) string { return strings.Replace(windowed, "ORDER", "PARTITION BY "+key+" ORDER", 1) }
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.daily (id UInt64, at DateTime DEFAULT now(), day Date MATERIALIZED toDate(at))"+by("day"),
@@ -257,6 +324,7 @@ func TestPartitionComputedOnInsertIsReported(t *testing.T) {
 }
 
 func TestTargetsThatIgnoreTokensAreRelayed(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.exec("CREATE TABLE $.memory (id UInt64) ENGINE = Memory", "CREATE TABLE $.void (id UInt64) ENGINE = Null",
 			"CREATE TABLE $.buffer AS $.t ENGINE = Buffer($, t, 1, 1, 1, 1, 1, 1, 1)")
@@ -274,6 +342,7 @@ func TestTargetsThatIgnoreTokensAreRelayed(t *testing.T) {
 }
 
 func TestTableNamedByAParameterIsKnown(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(f *fixture) {
 		f.serve("")
 		const sql = "INSERT INTO {db:Identifier}.{name:Identifier} VALUES (1)"

@@ -60,13 +60,16 @@ type Route struct {
 // next while none has been sent any data. It returns the error of the only
 // attempt that counts, or else a refusal which says that the outcome is unknown.
 func (s *sealed) deliver(ctx context.Context, route Route) error {
-	attempt := Attempt{QueryID: route.QueryID, Settings: s.added, Upload: s.upload}
+	attempt := Attempt{QueryID: route.QueryID, Upload: s.upload}
 	began := time.Now()
 	way := route.Choose(s.affinity)
 	err := way.Try(ctx, func(ctx context.Context, next failover.Attempt) error {
 		attempt.Attempt = next
 		return route.Send(ctx, attempt)
 	})
+	if s.givesWay(err) {
+		return s.deliver(ctx, route)
+	}
 	if err == nil && s.verdict.repeat {
 		return s.confirmQuorum(ctx, route, attempt, began)
 	}
@@ -83,7 +86,6 @@ func (s *sealed) deliver(ctx context.Context, route Route) error {
 	} else if ch.IsException(err) {
 		return err
 	}
-	s.planner.metrics.InsertsUnknown.WithLabelValues(s.Table).Inc()
 	return s.unknownOutcome(err, obstacle)
 }
 
@@ -120,7 +122,7 @@ func (s *sealed) replayObstacle(route Route) error {
 	case route.Bound:
 		return errors.New("its settings and other state were lost with the connection")
 	case s.graph.distributed:
-		return errors.New("the proxy cannot check the windows of other shards")
+		return errors.New("the proxy cannot check the deduplication windows of other shards")
 	}
 	return nil
 }
@@ -189,9 +191,15 @@ func (s *sealed) warnOfRestart(ctx context.Context, attempt Attempt, began time.
 }
 
 func (s *sealed) unknownOutcome(lost, obstacle error) error {
+	s.verdict.unknown = true
+	s.planner.metrics.InsertsUnknown.WithLabelValues(s.Table).Inc()
 	remedy := "Check the table before sending it again"
-	if strings.HasPrefix(s.token, contentTokenPrefix) && len(s.verdict.hazards) == 0 {
+	switch {
+	case len(s.verdict.hazards) > 0:
+	case s.kind == contentToken && !s.verdict.inDoubt:
 		remedy = "Send the same insert again: within the table's deduplication window it is stored once"
+	case s.open != nil:
+		remedy = "Send the same insert again soon, to this instance of the proxy: it is then stored once"
 	}
 	cause := "the outcome of the insert is unknown, and a replay cannot settle it: " + describe(obstacle)
 	if describe(lost) != describe(obstacle) {
@@ -209,4 +217,12 @@ func describe(err error) string {
 		return exception.Code.String()
 	}
 	return strings.TrimRight(err.Error(), ". \n")
+}
+
+// errorCode leaves out the server's text, which may quote data.
+func errorCode(err error) string {
+	if exception, ok := ch.AsException(err); ok {
+		return exception.Code.String()
+	}
+	return err.Error()
 }

@@ -3,8 +3,10 @@ package insert
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/insert/token"
 	"chproxy-dedup/policy"
 )
 
@@ -36,10 +38,11 @@ type ExplainedHazard struct {
 
 // Explain judges the data too, if the statement's text holds it. It sends nothing.
 func (p *Plan) Explain() Explanation {
-	trial := *p
+	draft := *p
+	draft.verdict.hazards = slices.Clone(p.verdict.hazards)
 	e := Explanation{Table: p.Table, Line: p.rule.Line}
-	e.Token, e.Why = trial.foresee()
-	if p.WantsToken && e.Token != string(noToken) {
+	e.Token, e.Why = draft.foresee()
+	if e.Token != string(noToken) && e.Token != string(clientToken) {
 		pins, _ := p.settings.pins(p.graph, p.text.Insert.Format)
 		for _, pin := range pins {
 			e.Settings = append(e.Settings, pin.Name+" = "+pin.Value)
@@ -50,43 +53,51 @@ func (p *Plan) Explain() Explanation {
 			e.Windows = append(e.Windows, ExplainedWindow{store.Table.Name.String(), store.Window.Blocks})
 		}
 	}
-	for _, hazard := range trial.verdict.hazards {
+	for _, hazard := range draft.verdict.hazards {
 		e.Unprotected = append(e.Unprotected, ExplainedHazard{hazard.Reason, hazard.describe(), hazard.Remedy})
 	}
 	return e
 }
 
-func (p *Plan) foresee() (token, why string) {
-	const serversOwn = "the server drops a repeat of the same values by itself, inside the window"
+func (p *Plan) foresee() (mode, why string) {
+	const serversOwn = "the server drops a repeat of the same values by itself, inside the deduplication window"
 	switch {
 	case p.verdict.origin == clientToken:
-		return string(clientToken), "the client or its profile sets " + tokenSetting
+		return string(clientToken), "the client or its profile sets " + token.Setting
 	case p.graph == nil:
 		return string(noToken), "the proxy sees no such table, or the user may not write"
 	case p.rule.Token == policy.TokenOff:
 		return string(noToken), "the rule says `token: off`; " + serversOwn
 	case p.settings.optsOut():
 		return string(noToken), "the client's settings turn deduplication off"
-	case !p.WantsToken && len(p.verdict.hazards) == 0:
+	case !p.Held && len(p.verdict.hazards) == 0:
 		return string(noToken), serversOwn
-	case !p.WantsToken:
+	case !p.Held:
 		return string(noToken), "a token would be useless or could lose rows, so the insert goes as it came"
 	}
 	data := newContent(p.text, nil, func() io.Reader { return strings.NewReader("") })
-	defer data.digest.close()
+	defer data.digest.Close()
 	data.fields = describeFields(p.text.Insert, p.graph.tables[0])
-	omits := p.HasInlineData() && data.omits(p.text.Insert.Format, p.settings.identifying())
-	switch chosen := p.chooseToken(contentTokenPrefix, data.isConstant(), omits); {
-	case chosen == "":
+	kind := withoutToken
+	if p.mayGetToken(data) {
+		kind = p.chooseKind(data, p.HasInlineData() && data.omits(p.identifying()))
+	}
+	switch {
+	case kind == withoutToken && p.verdict.barsContentToken():
+		return string(noToken), "a token would override a setting or could lose rows; " + serversOwn
+	case kind == withoutToken:
 		return string(noToken), "the data does not tell the values; " + serversOwn
-	case chosen != contentTokenPrefix:
+	case kind == newWrite:
+		return string(policy.TokenRequest), fmt.Sprintf("equal inserts are ordinary in this table, so fewer than %d rows are stored "+
+			"unless the instance knows them for a retry; more get a content token", smallRows)
+	case kind == requestToken:
 		return string(policy.TokenRequest), "every request is stored, and only the proxy's own replay is dropped"
 	case p.rule.Token == policy.TokenQueryID:
 		return string(policy.TokenQueryID), "the same query id, user, statement and data are stored once"
 	}
 	why = "the same user, statement and data are stored once"
-	if p.rule.Token == policy.TokenAuto && !p.HasInlineData() && len(data.fields.volatile) > 0 {
-		why += "; data that may leave out " + strings.Join(data.fields.volatile, " or ") + " gets no token"
+	if p.rule.Token == policy.TokenAuto && !p.HasInlineData() && len(data.fields.Volatile) > 0 {
+		why += "; data that may leave out " + strings.Join(data.fields.Volatile, " or ") + " gets no token"
 	}
 	return string(policy.TokenContent), why
 }

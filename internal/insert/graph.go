@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"chproxy-dedup/internal/insert/removals"
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
@@ -24,6 +25,8 @@ type Graph struct {
 	distributed, views bool
 	// sharded tells that the rows reach a Distributed table, whichever way.
 	sharded bool
+	// rejoins tells that they reach a table on two ways, or pass two Distributed tables.
+	rejoins bool
 	// computed are the columns that the named table fills in, as far as they are not steady.
 	computed volatileColumns
 }
@@ -39,6 +42,30 @@ func (p *Plan) Reach() (names []catalog.Name) {
 	return names
 }
 
+// Stores returns the tables in which the rows land, or nil if they are unknown or may be on other servers.
+func (p *Plan) Stores() (tables []*catalog.Table) {
+	if p.graph == nil || p.graph.sharded {
+		return nil
+	}
+	for _, store := range p.graph.Stores {
+		tables = append(tables, store.Table)
+	}
+	return tables
+}
+
+// table returns nil for one that was not visited.
+func (g *Graph) table(name catalog.Name) *catalog.Table {
+	if i := slices.IndexFunc(g.tables, func(table *catalog.Table) bool { return table.Name == name }); i >= 0 {
+		return g.tables[i]
+	}
+	return nil
+}
+
+// shardsMeetTokenTwice reports whether a shard may get two inserts with different rows under one token, even in the foreground.
+func (g *Graph) shardsMeetTokenTwice() bool {
+	return g.sharded && g.rejoins || slices.ContainsFunc(g.Hazards, func(h Hazard) bool { return h.Reason == SharedShards })
+}
+
 func (g *Graph) isPartlyHidden() bool {
 	return slices.ContainsFunc(g.Hazards, func(h Hazard) bool { return h.Reason == Hidden })
 }
@@ -52,9 +79,14 @@ func (g *Graph) hasUnreplicatedStore() bool {
 	return slices.ContainsFunc(g.Stores, func(store Store) bool { return !store.Table.Traits().Replicated })
 }
 
-// windowed returns the stores that can drop an insert.
-func (g *Graph) windowed() []Store {
-	return slices.DeleteFunc(slices.Clone(g.Stores), func(store Store) bool { return store.Window.Blocks == 0 })
+// windowed returns the stores that have a deduplication window, and so can drop an insert.
+func (g *Graph) windowed() (tables []removals.Table) {
+	for _, store := range g.Stores {
+		if store.Window.Blocks > 0 {
+			tables = append(tables, removals.Table{Table: store.Table, MutationsKept: store.mutationsKept})
+		}
+	}
+	return tables
 }
 
 // Store is a table that can remember tokens.
@@ -127,6 +159,7 @@ func (w *walk) visit(ctx context.Context, table *catalog.Table, in rows) error {
 	in.volatile = computed
 	// Views may form a ring, and several may lead to one table.
 	key := fmt.Sprint(table.Name.SQL(), computed, in.fromView)
+	w.rejoins = w.rejoins || w.table(table.Name) != nil
 	if w.seen[key] {
 		return nil
 	}
@@ -150,6 +183,8 @@ func (w *walk) visit(ctx context.Context, table *catalog.Table, in rows) error {
 	return nil
 }
 
+const engineRemedy = "Write to a MergeTree table instead"
+
 // enter does what the table's engine does with the rows.
 func (w *walk) enter(ctx context.Context, table *catalog.Table, in rows) error {
 	switch e := engine.Of(table.Engine); {
@@ -161,11 +196,11 @@ func (w *walk) enter(ctx context.Context, table *catalog.Table, in rows) error {
 		return w.enterTarget(ctx, table, in)
 	case e.Tokens == engine.ForwardsTokens: // only to its views
 	case e.Tokens == engine.IgnoresTokens:
-		w.add(Hazard{Reason: Engine, Table: table.Name, Cause: "the " + table.Engine + " engine ignores tokens"})
+		w.add(Hazard{Reason: Engine, Table: table.Name, Cause: "the " + table.Engine + " engine ignores tokens", Remedy: engineRemedy})
 	default:
 		w.add(Hazard{
 			Reason: Engine, Table: table.Name, Unsafe: true,
-			Cause: "the proxy cannot safely add a token to an insert that reaches the " + table.Engine + " engine",
+			Cause: "the proxy cannot safely add a token to an insert that reaches the " + table.Engine + " engine", Remedy: engineRemedy,
 		})
 	}
 	return nil
@@ -205,10 +240,10 @@ func (w *walk) enterStore(ctx context.Context, table *catalog.Table, in rows) er
 	if window.Blocks == 0 {
 		w.add(missingWindow(table.Name, window, in.fromView))
 	}
-	if moves := in.volatile.in(table.PartitionKey); moves != volatile.Steady {
+	if moves := in.volatile.in(table.PartitionKey); moves != function.Deterministic {
 		// After a partial commit, rows that move into a stored partition would be dropped.
 		w.add(Hazard{
-			Reason: InsertTimePartition, Table: table.Name, Unsafe: moves == volatile.Random,
+			Reason: InsertTimePartition, Table: table.Name, Unsafe: moves == function.Random,
 			Cause:  "its partition key " + table.PartitionKey + " is computed on insert, so a retry can land in another partition",
 			Remedy: "Send the key's columns with the data",
 		})

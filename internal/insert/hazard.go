@@ -26,6 +26,8 @@ const (
 	clientSettings    Reason = "settings"
 	viewDeduplication Reason = "view_deduplication"
 	asyncInsert       Reason = "async_insert"
+	backgroundBlocks  Reason = "background_blocks"
+	removalsUnknown   Reason = "removals_unknown"
 	opaqueUpload      Reason = "opaque_upload"
 	spoolLimit        Reason = "spool_limit"
 	spoolBudget       Reason = "spool_budget"
@@ -37,9 +39,11 @@ type Hazard struct {
 	Reason Reason
 	Table  catalog.Name // the one to blame, if any
 	Cause  string
-	Remedy string // may be empty
+	Remedy string
 	// Unsafe tells that a token could lose rows, so that none is sent.
 	Unsafe bool
+	// contentOnly tells that a token for one request is safe all the same.
+	contentOnly bool
 }
 
 func (h Hazard) describe() string {
@@ -49,4 +53,5 @@ func (h Hazard) describe() string {
 	return h.Table.String() + ": " + h.Cause
 }
 
-func isUnsafe(h Hazard) bool { return h.Unsafe }
+// barsHolding reports whether the rows may reach an engine such as File, which even an empty insert for a header writes to.
+func barsHolding(h Hazard) bool { return h.Unsafe && (h.Reason == Engine || h.Reason == Hidden) }

@@ -2,54 +2,103 @@ package insert
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"maps"
-	"time"
+	"regexp"
+	"slices"
+	"strings"
 
+	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/protocol"
 )
 
 const (
-	maxInvitations     = 1024
-	maxInvitationBytes = 32 << 10
-	// fillingClient computes defaults itself, from the invitation. Equal headers do not show that those have changed.
+	maxMispredicted = 1024
+	// fillingClient computes defaults itself, from the table's description. Equal headers do not show that those have changed.
 	fillingClient = "ClickHouse client"
 )
 
-// Invitation is the server's answer to a native INSERT, up to the header that asks for blocks.
-type Invitation struct {
-	Packets []byte
-	Header  []protocol.Column // nil if the statement ended without one
-	HasLogs bool              // which are one query's own
+// versionedState matches a type whose name in a header depends on the client's revision.
+var versionedState = regexp.MustCompile(`AggregateFunction\(\d`)
+
+// Header is what a server sends a native client before it takes the blocks of an INSERT.
+type Header struct {
+	Columns []protocol.Column
+	// Description is the text of the TableColumns packet, or empty if none is sent.
+	Description string
+	// Compression is the method for a client that has asked for any.
+	Compression string
 }
 
-// invitationKey is a hash of all that the proxy knows to shape an invitation.
-type invitationKey [sha256.Size]byte
-
-// Invitation returns the one that the same insert got before, if this one is part
-// of a stream. The listener must still compare its header with the real insert's.
-func (p *Plan) Invitation(ctx context.Context, format protocol.Format) (Invitation, bool) {
-	table, mayReuse := p.graph.tables[0], false
+// Header predicts the server's from the catalog, which costs the user's quota nothing. It reports
+// false where only the server can tell. The listener must still compare it with the real insert's.
+func (p *Plan) Header(ctx context.Context) (_ Header, predicted bool) {
+	since := p.planner.catalog.Now()
 	if p.inStream && p.stmt.ClientName != fillingClient {
-		// The check before sending shares this lookup, and reports its failure.
-		if current, _ := p.view.TableSince(ctx, p.name, time.Now().Add(-graphAge)); current != nil {
-			table, mayReuse = current, true
+		since = since.Add(-graphAge)
+	}
+	// The user's own view shows no column that the user may not see. The check before sending reports a failure.
+	table, _ := p.ownView.TableSince(ctx, p.name, since)
+	if table == nil || p.planner.mispredicted.Contains(table) ||
+		p.settings.isOn("insert_allow_materialized_columns") || p.settings.isTurnedOff("low_cardinality_allow_in_native_format") {
+		return Header{}, false
+	}
+	fields := listedFields(p.text.Insert, table)
+	if fields.Guessed || len(fields.Columns) == 0 {
+		return Header{}, false
+	}
+	header := Header{Compression: p.settings.value("network_compression_method")}
+	for _, column := range fields.Columns {
+		if !isInsertable(column) || versionedState.MatchString(column.Type) {
+			return Header{}, false
 		}
+		header.Columns = append(header.Columns, protocol.Column{Name: column.Name, Type: column.Type})
 	}
-	settings := maps.Clone(p.settings.request)
-	delete(settings, "log_comment")
-	shape := []string{p.stmt.Login.User, p.text.SQL, p.name.SQL(), table.Definition, p.settings.value("session_timezone")}
-	p.invitation = sha256.Sum256(fmt.Appendf(nil, "%v %q %q", format, shape, sortedPairs(settings)))
-	if !mayReuse {
-		return Invitation{}, false
+	if p.settings.isOn("input_format_defaults_for_omitted_fields") {
+		header.Description = describeColumns(table.Columns)
 	}
-	return p.planner.invitations.Get(p.invitation)
+	p.predictedFrom = table
+	return header, true
 }
 
-// Remember keeps what the server answered where Invitation had nothing. It is forgotten when an insert fails.
-func (p *Plan) Remember(invited Invitation) {
-	if invited.Header != nil && !invited.HasLogs && len(invited.Packets) <= maxInvitationBytes {
-		p.planner.invitations.Add(p.invitation, invited)
+var escaper = strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\x00", `\0`, "\b", `\b`, "\f", `\f`)
+
+func describeColumns(columns []catalog.Column) string {
+	text := fmt.Appendf(nil, "columns format version: 1\n%d columns:\n", len(columns))
+	for _, column := range columns {
+		text = append(text, sqltext.QuoteName(column.Name)+" "+escaper.Replace(column.Type)...)
+		if column.Kind != "" {
+			text = append(text, "\t"+column.Kind+"\t"+escaper.Replace(column.DefaultExpression)...)
+		}
+		text = append(text, '\n')
+	}
+	return string(text)
+}
+
+// HeaderWasWrong has later inserts ask the server for their header, until the catalog has another definition of the table.
+func (p *Plan) HeaderWasWrong() {
+	if p.predictedFrom != nil {
+		p.planner.mispredicted.Add(p.predictedFrom, struct{}{})
 	}
 }
+
+// Naming returns the statement with a list of these columns, so that a column which was added meanwhile gets its default.
+func (p *Plan) Naming(columns []protocol.Column) string {
+	var names []string
+	for _, column := range columns {
+		names = append(names, sqltext.QuoteName(column.Name))
+	}
+	list := p.text.Insert.ColumnList
+	return p.text.SQL[:list.Start] + " (" + strings.Join(names, ", ") + ") " + p.text.SQL[list.End:]
+}
+
+// ProbeSettings keep an empty insert that only fetches the header out of the
+// query log and the asynchronous queue, as far as the user may.
+func (p *Plan) ProbeSettings() []statement.Setting {
+	wanted := []statement.Setting{{Name: "log_queries_min_type", Value: "EXCEPTION_BEFORE_START"}, unqueued}
+	return slices.DeleteFunc(wanted, func(s statement.Setting) bool { return !p.settings.server.Accepts(s.Name, s.Value) })
+}
+
+// SendsProfileEvents reports whether the insert's settings let the server send those packets.
+func (p *Plan) SendsProfileEvents() bool { return !p.settings.isTurnedOff("send_profile_events") }

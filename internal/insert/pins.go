@@ -1,95 +1,112 @@
 package insert
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/insert/token"
 	"chproxy-dedup/internal/proxy/statement"
 )
 
-// pin is a setting that every tokened insert is sent with, if the server knows
-// it. The values are part of the token's format: the server numbers blocks
-// under a token, so a retry that is cut differently loses or repeats rows.
-type pin struct {
-	name, value string
-	alias       string
-	// vital tells that any other value makes blocks depend on timing or on the
-	// server. Without it, another value in the SQL only makes another token.
-	vital bool
-}
+const queueSetting = "async_insert"
 
-var (
-	layoutPins = []pin{
-		{name: "input_format_parallel_parsing", value: "0", vital: true},
-		{name: "input_format_max_block_wait_ms", value: "0", vital: true},
-		// With this on, an upload that is cut off counts as complete.
-		{name: "input_format_connection_handling", value: "0", vital: true},
-		{name: "input_format_max_block_size_bytes", value: "0"},
-		{name: "max_insert_block_size", value: "1048449", alias: "max_insert_block_size_rows"},
-		{name: "max_insert_block_size_bytes", value: "0"},
-		{name: "min_insert_block_size_rows", value: "1048449"},
-		{name: "min_insert_block_size_bytes", value: "268402944"},
-		{name: "min_insert_block_size_rows_for_materialized_views", value: "0"},
-		{name: "min_insert_block_size_bytes_for_materialized_views", value: "0"},
-		{name: "use_strict_insert_block_limits", value: "0"},
-	}
-	parquetPin = pin{name: "input_format_parquet_preserve_order", value: "1", vital: true}
-	// In the background each block is an insert of its own under the same token, and all but one are dropped.
-	foregroundPin = pin{name: "distributed_foreground_insert", value: "1", alias: "insert_distributed_sync", vital: true}
-	viewsPin      = pin{name: "deduplicate_blocks_in_dependent_materialized_views", value: "1"}
-	asyncPin      = pin{name: "async_insert_deduplicate", value: "1"}
-	// unqueuedPin is not among allPins: the client's own async_insert has always been part of the token.
-	unqueuedPin = pin{name: "async_insert", value: "0"}
-
-	allPins = slices.Concat(layoutPins, []pin{parquetPin, foregroundPin, viewsPin, asyncPin})
-)
-
-func isPinned(name string) bool {
-	return slices.ContainsFunc(allPins, func(p pin) bool { return p.name == name || p.alias == name })
-}
+// unqueued is no pin: the client's own async_insert is part of the token.
+var unqueued = statement.Setting{Name: queueSetting, Value: "0"}
 
 // pins returns the settings that a token needs here, and where it still falls short.
-func (s settings) pins(graph *Graph, format string) ([]statement.Setting, []Hazard) {
+func (s settings) pins(graph *Graph, format string) (pinned []statement.Setting, hazards []Hazard) {
 	wanted, hazards := s.deduplicationPins(graph)
-	wanted = append(wanted, layoutPins...)
+	wanted = append(wanted, token.Layout...)
 	if strings.EqualFold(format, "Parquet") {
-		wanted = append(wanted, parquetPin)
+		wanted = append(wanted, token.ParquetOrder)
 	}
-	if graph.distributed {
-		wanted = append(wanted, foregroundPin)
+	if graph.distributed && s.sendsInForeground() {
+		wanted = append(wanted, token.Foreground)
 	}
-	var pinned []statement.Setting
-	for _, p := range wanted {
-		for _, name := range []string{p.name, p.alias} {
-			if value, inText := s.text[name]; inText && p.vital && (value == asDefault || isOff(value) != isOff(p.value)) {
-				hazards = append(hazards, Hazard{
-					Reason: clientSettings, Unsafe: true,
-					Cause:  "the statement sets " + name + ", and a token is safe only with " + p.value,
-					Remedy: "Remove it from the SETTINGS clause",
-				})
-			}
+	for _, pin := range wanted {
+		name := s.nameOf(pin)
+		if _, known := s.server.Settings[name]; !known {
+			continue
 		}
-		for _, name := range []string{p.name, p.alias} {
-			if _, known := s.server.Settings[name]; known && (name == p.name || s.needsAlias(p)) {
-				pinned = append(pinned, statement.Setting{Name: name, Value: p.value})
-			}
+		if chooser := s.whoChoseAgainst(pin, name); chooser != "" {
+			hazards = append(hazards, s.conflict(chooser, name, pin.Value, true))
+		} else if !s.inText(name) {
+			pinned = append(pinned, statement.Setting{Name: name, Value: pin.Value})
 		}
 	}
 	return pinned, hazards
 }
 
-// needsAlias reports whether the server lacks the pin's name, or the request sets it under the other one.
-func (s settings) needsAlias(p pin) bool {
-	_, known := s.server.Settings[p.name]
-	_, aliased := s.stmt.Setting(p.alias)
-	return !known || aliased
+// nameOf returns the one of a pin's two names under which it was last set, or else the one that the server knows.
+func (s settings) nameOf(pin token.Pin) string {
+	if pin.Alias == "" {
+		return pin.Name
+	}
+	_, requested := s.request[pin.Alias]
+	if _, known := s.server.Settings[pin.Name]; !known || !s.inText(pin.Name) && (s.inText(pin.Alias) || requested) {
+		return pin.Alias
+	}
+	return pin.Name
+}
+
+// whoChoseAgainst names what has chosen another value than a pin's, if the token must give way to that.
+func (s settings) whoChoseAgainst(pin token.Pin, name string) string {
+	value := s.value(name)
+	agrees := value == pin.Value || len(pin.Value) == 1 && value != asDefault && isOff(value) == isOff(pin.Value)
+	_, inRequest := s.stmt.Setting(name)
+	switch {
+	case s.inText(name):
+		if !agrees && (pin.Vital || pin == token.Views && !s.insists) {
+			return "the statement"
+		}
+	case s.insists:
+	case !agrees && inRequest:
+		return "the request"
+	// An old compatibility only brings back an old default. A token has always turned it on there.
+	case !agrees && s.isSet(name) && (pin != token.Views || s.hasDefaultsOf(26, 2) || s.value("compatibility") == ""):
+		return "the session or the profile"
+	case !s.server.Accepts(name, pin.Value):
+		return "a constraint"
+	}
+	return ""
+}
+
+func (s settings) conflict(chooser, name, needed string, contentOnly bool) Hazard {
+	hazard := Hazard{
+		Reason: clientSettings, Unsafe: true, contentOnly: contentOnly,
+		Cause:  fmt.Sprintf("%s rules out %s = %s, which a token needs", chooser, name, needed),
+		Remedy: "Leave the setting to the proxy",
+	}
+	if !s.inText(name) {
+		hazard.Remedy += ", or have it insist with `token: content`"
+	}
+	return hazard
+}
+
+// sendsInForeground reports whether a Distributed table will wait for its shards. Under auto the
+// proxy does not ask for that, since the insert would then fail while a shard is down.
+func (s settings) sendsInForeground() bool {
+	name := s.nameOf(token.Foreground)
+	return s.isOn(name) && s.value(name) != asDefault || s.insists && !s.inText(name)
+}
+
+// keepsLayout reports whether the insert leaves the size of its blocks to the server's defaults or to the pins.
+func (s settings) keepsLayout() bool {
+	return !s.isSet("max_block_size") && !slices.ContainsFunc(token.Layout, func(pin token.Pin) bool {
+		name := s.nameOf(pin)
+		return s.isSet(name) && s.value(name) != pin.Value
+	})
+}
+
+// wantsQueue is async_insert, which an old compatibility turns off unless it is set.
+func (s settings) wantsQueue() bool {
+	return s.isOn(queueSetting) && (s.isSet(queueSetting) || s.hasDefaultsOf(26, 2) || s.value("compatibility") == "")
 }
 
 // mayQueue reports whether the server may put the insert in a batch with others.
 func (s settings) mayQueue(graph *Graph) bool {
-	return s.isOn("async_insert") || slices.ContainsFunc(graph.Stores, func(store Store) bool {
-		return !isOff(store.Table.Settings["async_insert"])
-	})
+	return s.wantsQueue() || slices.ContainsFunc(graph.Stores, func(store Store) bool { return !isOff(store.Table.Settings[queueSetting]) })
 }
 
 // queueMixesTokens reports whether a whole batch would go under the token of its
@@ -99,54 +116,58 @@ func (s settings) mayQueue(graph *Graph) bool {
 //	INSERT INTO distributed SETTINGS insert_deduplication_token = 'a' VALUES (1)
 //	INSERT INTO distributed SETTINGS insert_deduplication_token = 'b' VALUES (2) -- dropped
 func (s settings) queueMixesTokens(graph *Graph) bool {
-	return graph.sharded && s.isOn("async_insert") || s.mayQueue(graph) && graph.hasUnreplicatedStore() && !s.server.AtLeast(26, 2)
+	return graph.sharded && s.wantsQueue() || s.mayQueue(graph) && graph.hasUnreplicatedStore() && !s.server.AtLeast(26, 2)
 }
 
 // asksForQueue tells the client's or the operator's wish from the server's default.
 func (s settings) asksForQueue() bool {
-	return s.chosen("async_insert") || s.server.Settings["async_insert"].Changed || !s.server.AtLeast(26, 2) ||
-		!s.isOn("wait_for_async_insert") || !s.server.Accepts(unqueuedPin.name, unqueuedPin.value)
+	return s.isSet(queueSetting) || !s.server.AtLeast(26, 2) ||
+		!s.isOn("wait_for_async_insert") || !s.server.Accepts(unqueued.Name, unqueued.Value)
 }
 
 // deduplicationPins turns deduplication on where this version leaves it off.
-func (s settings) deduplicationPins(graph *Graph) (wanted []pin, hazards []Hazard) {
-	async := s.mayQueue(graph)
-	if async && (s.value("deduplicate_insert") != "enable" || s.value("compatibility") != "") {
-		wanted = append(wanted, asyncPin)
-	}
+func (s settings) deduplicationPins(graph *Graph) (wanted []token.Pin, hazards []Hazard) {
+	queued := s.mayQueue(graph)
 	switch {
 	case !s.queueMixesTokens(graph):
 	case s.asksForQueue():
 		hazards = append(hazards, Hazard{
-			Reason: asyncInsert, Unsafe: !s.keepsRepeats, Remedy: "Set async_insert = 0 for this table",
+			Reason: asyncInsert, Unsafe: true, contentOnly: true, Remedy: "Set async_insert = 0 for this table",
 			Cause: "the server would flush a whole batch of asynchronous inserts under one token",
 		})
 	default:
-		wanted = append(wanted, unqueuedPin)
+		wanted, queued = append(wanted, token.Pin{Name: unqueued.Name, Value: unqueued.Value}), false
+	}
+	queueIgnoresTokens := queued && (s.value("deduplicate_insert") != "enable" || !s.hasDefaultsOf(26, 2))
+	if queueIgnoresTokens {
+		wanted = append(wanted, token.Queue)
 	}
 	if !graph.views {
 		return wanted, hazards
 	}
-	inText, overridden := s.text[viewsPin.name]
+	views := token.Views.Name
 	switch {
 	case !s.server.AtLeast(24, 7):
-		hazards = append(hazards, Hazard{
-			Reason: viewDeduplication, Unsafe: s.isOn(viewsPin.name), Cause: "before 24.7, blocks from different views can share a token",
+		return wanted, append(hazards, Hazard{
+			Reason: viewDeduplication, Unsafe: s.isOn(views), Cause: "before 24.7, blocks from different views can share a token",
+			Remedy: "Upgrade ClickHouse",
 		})
-	case async && !s.server.AtLeast(26, 2):
-		hazards = append(hazards, Hazard{Reason: viewDeduplication, Cause: "before 26.2, views do not deduplicate asynchronous inserts"})
-	case overridden && (isOff(inText) || inText == asDefault):
-		hazards = append(hazards, Hazard{
-			Reason: viewDeduplication, Cause: "the statement sets " + viewsPin.name, Remedy: "Remove it from the SETTINGS clause",
+	case queueIgnoresTokens:
+		// Once both deduplicate, a batch fails after its acknowledgement if a view's rows span partitions (code 48, or 344 before 26.2).
+		viewsDeduplicate := s.isOn(views) && (s.isSet(views) || s.hasDefaultsOf(26, 2))
+		return wanted, append(hazards, Hazard{
+			Reason: viewDeduplication, Unsafe: viewsDeduplicate || !s.insists && s.server.AtLeast(26, 2),
+			Cause: "under these settings, views cannot deduplicate asynchronous inserts", Remedy: "Set async_insert = 0 for this table",
 		})
-	case s.text["compatibility"] != "" && !overridden:
+	case s.insists && s.inText(views) && (!s.isOn(views) || s.value(views) == asDefault):
+		hazards = append(hazards, Hazard{
+			Reason: viewDeduplication, Cause: "the statement sets " + views, Remedy: "Remove it from the SETTINGS clause",
+		})
+	case s.inText("compatibility") && !s.inText(views):
 		// The server ignores a pin that changes nothing, and then lets this setting undo it.
 		hazards = append(hazards, Hazard{
 			Reason: viewDeduplication, Cause: "the statement sets compatibility", Remedy: "Send it as a setting of the request instead",
 		})
-		wanted = append(wanted, viewsPin)
-	default:
-		wanted = append(wanted, viewsPin)
 	}
-	return wanted, hazards
+	return append(wanted, token.Views), hazards
 }

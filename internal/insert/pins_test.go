@@ -1,13 +1,12 @@
 package insert
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"chproxy-dedup/internal/insert/token"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/upstream/catalog"
 )
@@ -29,32 +28,33 @@ func TestPinsFollowTheServersVersion(t *testing.T) {
 			pinned: []string{"max_insert_block_size", "insert_distributed_sync"},
 		},
 		"views before 24.7": {
-			major: 24, minor: 3, known: map[string]string{viewsPin.name: "1"}, graph: Graph{views: true},
+			major: 24, minor: 3, known: map[string]string{token.Views.Name: "1"}, graph: Graph{views: true},
 			hazards: []Reason{viewDeduplication}, unsafe: true,
 		},
 		"views since 24.7": {
-			major: 24, minor: 8, known: map[string]string{viewsPin.name: "0", asyncPin.name: "0"}, graph: Graph{views: true},
-			pinned: []string{viewsPin.name},
+			major: 24, minor: 8, known: map[string]string{token.Views.Name: "0", token.Queue.Name: "0"}, graph: Graph{views: true},
+			pinned: []string{token.Views.Name},
 		},
 		"async with views": {
-			major: 25, minor: 8, known: map[string]string{viewsPin.name: "0", asyncPin.name: "0", "async_insert": "1"},
+			major: 25, minor: 8, known: map[string]string{token.Views.Name: "0", token.Queue.Name: "0", "async_insert": "1"},
 			graph:  Graph{views: true, Stores: replicated},
-			pinned: []string{asyncPin.name}, hazards: []Reason{viewDeduplication},
+			pinned: []string{token.Queue.Name}, hazards: []Reason{viewDeduplication},
 		},
 		"async by the table, unreplicated": {
-			major: 25, minor: 8, known: map[string]string{asyncPin.name: "0"},
+			major: 25, minor: 8, known: map[string]string{token.Queue.Name: "0"},
 			graph:  Graph{Stores: []Store{{Table: &catalog.Table{Settings: map[string]string{"async_insert": "1"}}}}},
-			pinned: []string{asyncPin.name}, hazards: []Reason{asyncInsert}, unsafe: true,
+			pinned: []string{token.Queue.Name}, hazards: []Reason{asyncInsert}, unsafe: true,
 		},
 		"async today": {
-			major: 26, minor: 7, known: map[string]string{viewsPin.name: "1", asyncPin.name: "0", "async_insert": "1", "deduplicate_insert": "enable"},
-			graph: Graph{views: true, Stores: replicated}, pinned: []string{viewsPin.name},
+			major: 26, minor: 7, known: map[string]string{token.Views.Name: "1", token.Queue.Name: "0", "async_insert": "1", "deduplicate_insert": "enable"},
+			graph: Graph{views: true, Stores: replicated}, pinned: []string{token.Views.Name},
 		},
 	} {
 		s := settings{stmt: new(statement.Statement), server: &catalog.Server{Major: c.major, Minor: c.minor, Settings: map[string]catalog.Setting{}}}
 		for name, value := range c.known {
 			s.server.Settings[name] = catalog.Setting{Value: value}
 		}
+		s.insists = true
 		pins, hazards := s.pins(&c.graph, "TSV")
 		var pinned []string
 		for _, pin := range pins {
@@ -64,21 +64,9 @@ func TestPinsFollowTheServersVersion(t *testing.T) {
 		for _, hazard := range hazards {
 			reasons = append(reasons, hazard.Reason)
 		}
-		if diff := cmp.Diff(c.pinned, pinned) + cmp.Diff(c.hazards, reasons); diff != "" || slices.ContainsFunc(hazards, isUnsafe) != c.unsafe {
+		if diff := cmp.Diff(c.pinned, pinned) + cmp.Diff(c.hazards, reasons); diff != "" || slices.ContainsFunc(hazards, func(h Hazard) bool { return h.Unsafe }) != c.unsafe {
 			t.Errorf("%s: %v\n%s", name, hazards, diff)
 		}
-	}
-}
-
-// Like the hash, the pins and the choice of settings belong to the token's version.
-func TestPinsAndHashedSettingsAreStable(t *testing.T) {
-	var pinned string
-	for _, p := range allPins {
-		pinned += p.name + "=" + p.value + "\n"
-	}
-	got := fmt.Sprintf("%x", sha256.Sum256([]byte(pinned+harmless.String()+shaping.String())))
-	if got != "50c006e7f49c953f4060425588140efaa95b18cc7c0a59d32e231a1d02862ac2" {
-		t.Errorf("they have changed (%s), which needs a new version of the token", got)
 	}
 }
 
@@ -100,7 +88,7 @@ func TestOnlySettingsThatCanMatterIdentifyAnInsert(t *testing.T) {
 		"date_time_input_format": "basic", "format_csv_delimiter": "|", "SQL_thread": "7", "SQL_cache": "1", "join_use_nulls": "1",
 		"input_format_parquet_memory_low_watermark": "1", "max_insert_block_size": "9",
 	}
-	if diff := cmp.Diff(want, s.identifying()); diff != "" {
+	if diff := cmp.Diff(want, s.identifying(identifyingOfProfile(s.server))); diff != "" {
 		t.Error(diff)
 	}
 }

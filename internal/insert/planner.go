@@ -16,7 +16,10 @@ import (
 	"github.com/ClickHouse/ch-go"
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/insert/removals"
 	"chproxy-dedup/internal/insert/spool"
+	"chproxy-dedup/internal/insert/token"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -27,6 +30,7 @@ import (
 const (
 	// maxLogged is how many hazards are remembered as logged.
 	maxLogged   = 16384
+	maxProfiles = 256
 	planTimeout = time.Minute
 )
 
@@ -38,21 +42,28 @@ type Planner struct {
 	log     *slog.Logger
 	logged  *lru.Cache[loggedHazard, struct{}]
 
-	invitations *lru.Cache[invitationKey, Invitation]
-	streams     *streams
-	repeats     *repeats
-	removals    *removals
-	drops       *drops
+	profiles     *lru.Cache[*catalog.Server, map[string]string] // see Plan.identifying
+	mispredicted *lru.Cache[*catalog.Table, struct{}]           // see Plan.Header
+	streams      *streams
+	retries      *retries
+	removals     *removals.Tracker
+	drops        *drops.Watcher
 }
 
 // NewPlanner returns a planner, which needs no closing.
 func NewPlanner(c *catalog.Catalog, spools *spool.Store, m *metrics.Metrics, log *slog.Logger) *Planner {
 	return &Planner{
 		catalog: c, spools: spools, metrics: m, log: log, logged: newLRU[loggedHazard, struct{}](maxLogged),
-		invitations: newLRU[invitationKey, Invitation](maxInvitations),
-		streams:     newStreams(), repeats: newRepeats(), removals: newRemovals(c, log), drops: newDrops(m, log),
+		profiles: newLRU[*catalog.Server, map[string]string](maxProfiles), mispredicted: newLRU[*catalog.Table, struct{}](maxMispredicted),
+		streams: newStreams(), retries: newRetries(c.Now), removals: removals.NewTracker(c, log), drops: drops.NewWatcher(m, log),
 	}
 }
+
+// Watch looks for the inserts that the server dropped, until ctx ends.
+func (p *Planner) Watch(ctx context.Context) { p.drops.Run(ctx) }
+
+// Drops returns what Watch has found since the start.
+func (p *Planner) Drops() drops.Report { return p.drops.Report() }
 
 func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
 	cache, _ := lru.New[K, V](size) // fails only for a size below one
@@ -62,9 +73,13 @@ func newLRU[K comparable, V any](size int) *lru.Cache[K, V] {
 // Plan decides about a statement of kind Insert. It fails if the catalog is
 // out of reach, since an attempt without a token would not match its retry.
 func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sqltext.Text, current *policy.Policy) (*Plan, error) {
-	plan := &Plan{planner: p, began: time.Now(), stmt: stmt, text: text, limits: current.Spool, verdict: verdict{origin: noToken}}
+	plan := &Plan{
+		planner: p, began: time.Now(), planned: p.catalog.Now(), stmt: stmt, text: text, limits: current.Spool, verdict: verdict{origin: noToken},
+	}
 	if plan.text.Insert.Function != "" {
-		plan.verdict.hazards = []Hazard{{Reason: tableFunction, Cause: "an insert into a table function gets no token"}}
+		plan.verdict.hazards = []Hazard{{
+			Reason: tableFunction, Cause: "an insert into a table function gets no token", Remedy: "Write to a table instead",
+		}}
 		return plan, nil
 	}
 	if stmt.Protocol == statement.HTTP && !plan.text.Insert.Select {
@@ -80,6 +95,7 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 	if err != nil {
 		return nil, err
 	}
+	plan.inStream = plan.Held && p.streams.flows(plan.name, plan.planned)
 	return plan, nil
 }
 
@@ -102,32 +118,32 @@ func (p *Plan) decide(ctx context.Context, text *sqltext.Text, current *policy.P
 		return err
 	}
 	p.Table = metrics.Label(table.Name.String())
-	if p.graph, err = survey(ctx, p.view, table, time.Time{}, listedFields(p.text.Insert, table).supplies); err != nil {
+	if p.graph, err = survey(ctx, p.view, table, time.Time{}, listedFields(p.text.Insert, table).Supplies); err != nil {
 		return err
 	}
 	p.rule = p.graph.rule(current)
-	p.settings.keepsRepeats = p.rule.Token == policy.TokenRequest || p.rule.Token == policy.TokenQueryID
+	p.settings.insists = p.rule.Token != policy.TokenAuto
 	p.Settings = p.quorumSettings()
 	if err := p.mayAdd(p.Settings, quorumRemedy); err != nil {
 		return err
 	}
+	// A native client sends FROM INFILE as blocks. Over HTTP only the server could read the file.
+	hasData := !p.text.Insert.Select && (p.stmt.Protocol != statement.HTTP || !text.Insert.FromFile)
 	switch {
 	case p.settings.hasToken():
-		p.verdict.origin, p.ClientToken = clientToken, p.settings.value(tokenSetting)
+		p.verdict.origin, p.ClientToken = clientToken, p.settings.value(token.Setting)
 		p.verdict.hazards = p.graph.visibleHazards()
-		if p.settings.queueMixesTokens(p.graph) && p.settings.server.Accepts(unqueuedPin.name, unqueuedPin.value) {
-			p.Settings = append(p.Settings, statement.Setting{Name: unqueuedPin.name, Value: unqueuedPin.value})
-		}
+		return p.guardClientToken(hasData && !current.DryRun && p.unreadableSettings() == nil)
 	case p.rule.Token == policy.TokenOff || p.settings.optsOut():
 	case p.text.Insert.Select && p.settings.deduplicatesSelect(text):
 		p.verdict.hazards = p.graph.visibleHazards()
-	case p.text.Insert.Select || p.stmt.Protocol == statement.HTTP && readsFile(text):
+	case !hasData:
 		p.verdict.hazards = []Hazard{{
 			Reason: fromSelect, Cause: "the text of an INSERT ... SELECT does not identify its rows",
-			Remedy: "End the SELECT with ORDER BY ALL (from 26.1), or have the client set " + tokenSetting,
+			Remedy: "End the SELECT with ORDER BY ALL (from 26.1), or have the client set " + token.Setting,
 		}}
 	default:
-		return p.prepareToken(current.DryRun)
+		return p.prepareHolding(current.DryRun)
 	}
 	return nil
 }
@@ -146,9 +162,9 @@ func (p *Plan) resolve(ctx context.Context, text *sqltext.Text) (*catalog.Table,
 		return nil, nil
 	}
 	p.name.Database = cmp.Or(p.name.Database, session.Database)
-	own := p.planner.catalog.For(session.Login)
+	p.ownView = p.planner.catalog.For(session.Login)
 	p.settings = settings{stmt: p.stmt, request: session.Settings}
-	if p.settings.server, err = own.Server(ctx); err != nil {
+	if p.settings.server, err = p.ownView.Server(ctx); err != nil {
 		return nil, err
 	}
 	if p.settings.text, err = textSettings(ctx, p.stmt, text); err != nil {
@@ -156,25 +172,14 @@ func (p *Plan) resolve(ctx context.Context, text *sqltext.Text) (*catalog.Table,
 	}
 	p.name.Database = cmp.Or(p.name.Database, p.settings.server.Database)
 
-	p.view = own.Privileged()
-	p.asAccount = p.view != own
+	p.view = p.ownView.Privileged()
 	table, err := p.view.Table(ctx, p.name.Database, p.name.Table)
-	if p.asAccount && table == nil && (err == nil || ch.IsException(err) || catalog.AccountFailed(err)) {
+	if p.view != p.ownView && table == nil && (err == nil || ch.IsException(err) || catalog.AccountFailed(err)) {
 		// The account lacks a grant or cannot log in, which is not this client's error.
-		p.view, p.asAccount = own, false
-		return own.Table(ctx, p.name.Database, p.name.Table)
+		p.view = p.ownView
+		return p.view.Table(ctx, p.name.Database, p.name.Table)
 	}
 	return table, err
-}
-
-// readsFile finds FROM INFILE. A native client sends that file as blocks; over HTTP, only the server could read it.
-func readsFile(text *sqltext.Text) bool {
-	for i := range text.Tokens {
-		if text.Is(i, "FROM") && text.Is(i+1, "INFILE") {
-			return true
-		}
-	}
-	return false
 }
 
 func targetName(ctx context.Context, stmt *statement.Statement, clause *sqltext.InsertClause) (catalog.Name, error) {

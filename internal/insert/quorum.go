@@ -18,8 +18,8 @@ func (g *Graph) hasReplicatedStore() bool {
 // default: a queued part that misses its quorum is discarded but stays in the window, and its retry is dropped.
 func (p *Plan) quorumSettings() []statement.Setting {
 	added := p.settings.quorum(p.rule)
-	if added != nil && p.graph.hasReplicatedStore() && p.settings.isOn(unqueuedPin.name) && !p.settings.asksForQueue() {
-		added = append(added, statement.Setting{Name: unqueuedPin.name, Value: unqueuedPin.value})
+	if added != nil && p.graph.hasReplicatedStore() && p.settings.wantsQueue() && !p.settings.asksForQueue() {
+		added = append(added, unqueued)
 	}
 	return added
 }
@@ -45,6 +45,5 @@ func (s *sealed) confirmQuorum(ctx context.Context, route Route, attempt Attempt
 	if err == nil || !sent {
 		return nil
 	}
-	s.planner.metrics.InsertsUnknown.WithLabelValues(s.Table).Inc()
 	return s.unknownOutcome(err, err)
 }

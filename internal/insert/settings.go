@@ -2,23 +2,22 @@ package insert
 
 import (
 	"context"
+	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"chproxy-dedup/internal/insert/token"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
 
-const (
-	tokenSetting = "insert_deduplication_token"
-	// asDefault stands for the keyword DEFAULT, whose value only the server knows.
-	asDefault = "DEFAULT"
-)
+// asDefault stands for the keyword DEFAULT, whose value only the server knows.
+const asDefault = "DEFAULT"
 
 // settings are an insert's, from the weakest source to the strongest. What the
 // proxy adds beats the request, but not the text.
@@ -27,8 +26,8 @@ type settings struct {
 	server  *catalog.Server
 	request map[string]string // with the session's
 	text    map[string]string
-	// keepsRepeats tells that the rule wants equal data stored again, which a token for each request does safely anywhere.
-	keepsRepeats bool
+	// insists tells that the rule names a mode, whose pins beat the request, the session and the profile.
+	insists bool
 }
 
 func textSettings(ctx context.Context, stmt *statement.Statement, text *sqltext.Text) (map[string]string, error) {
@@ -66,40 +65,58 @@ func isOff(value string) bool {
 	return value == "" || value == "0" || strings.EqualFold(value, "false")
 }
 
+// isTurnedOff is false of a setting that the server does not know.
+func (s settings) isTurnedOff(name string) bool {
+	_, known := s.server.Settings[name]
+	return known && !s.isOn(name)
+}
+
+func (s settings) inText(name string) bool {
+	_, found := s.text[name]
+	return found
+}
+
+// canOverride reports whether a setting that the proxy adds would take effect.
+func (s settings) canOverride(setting statement.Setting) bool {
+	return !s.inText(setting.Name) && s.server.Accepts(setting.Name, setting.Value)
+}
+
+// isSet reports whether the client or its profile set a value.
+func (s settings) isSet(name string) bool { return s.server.Settings[name].Changed || s.chosen(name) }
+
+// hasDefaultsOf reports whether the server is of a version at least, and no compatibility setting asks for an older one.
+func (s settings) hasDefaultsOf(major, minor int) bool {
+	var asked catalog.Server
+	if compatibility := s.value("compatibility"); compatibility != "" {
+		if _, err := fmt.Sscanf(compatibility, "%d.%d", &asked.Major, &asked.Minor); err == nil && !asked.AtLeast(major, minor) {
+			return false
+		}
+	}
+	return s.server.AtLeast(major, minor)
+}
+
 // chosen reports whether the client, rather than its profile, set a value.
 func (s settings) chosen(name string) bool {
-	_, inText := s.text[name]
 	_, inRequest := s.stmt.Setting(name)
-	return inText || inRequest || s.value(name) != s.server.Settings[name].Value
+	return s.inText(name) || inRequest || s.value(name) != s.server.Settings[name].Value
 }
 
 // hasToken reports whether a token comes from the client or its profile.
 func (s settings) hasToken() bool {
-	token := s.value(tokenSetting)
-	return token != "" && s.text[tokenSetting] != asDefault
+	return s.value(token.Setting) != "" && s.text[token.Setting] != asDefault
 }
 
 // optsOut honours insert_deduplicate = 0 even on servers that ignore it.
 func (s settings) optsOut() bool {
-	_, clearsToken := s.text[tokenSetting]
-	return clearsToken || !s.isOn("insert_deduplicate") || strings.EqualFold(s.value("deduplicate_insert"), "disable") ||
+	return s.inText(token.Setting) || !s.isOn("insert_deduplicate") || strings.EqualFold(s.value("deduplicate_insert"), "disable") ||
 		s.isOn("async_insert") && s.chosen("async_insert_deduplicate") && !s.isOn("async_insert_deduplicate")
 }
 
 // deduplicatesSelect reports whether the server drops a repeat of an INSERT ... SELECT
 // by itself, which takes one SELECT that ends in ORDER BY ALL.
 func (s settings) deduplicatesSelect(text *sqltext.Text) bool {
-	sorted := false
-	for i := 0; i < len(text.Tokens); i++ {
-		switch {
-		case text.Is(i, "("):
-			i = text.Closing(i)
-		case text.IsAny(i, "UNION", "INTERSECT"), text.Is(i, "EXCEPT") && text.Is(i+1, "SELECT"):
-			return false
-		case text.Is(i, "ORDER") && text.Is(i+1, "BY") && text.Is(i+2, "ALL"):
-			sorted = true
-		}
-	}
+	queries := syntax.Parse(text).Queries
+	sorted := len(queries) == 1 && queries[0].Single() != nil && queries[0].Single().OrderByAll
 	return sorted && strings.Contains(s.value("deduplicate_insert_select"), "enable")
 }
 
@@ -116,40 +133,41 @@ func (s settings) quorum(rule policy.Insert) []statement.Setting {
 	return added
 }
 
-// These two patterns are part of the token's format.
-var (
-	// harmless matches the server's settings that change neither the rows nor
-	// their blocks. What it misses costs at most a duplicate.
-	harmless = regexp.MustCompile(`timeout|thread|memory|cache|bandwidth|execution_|profiler|quorum|keeper|compress|concurren|` +
-		`opentelemetry|progress|http_|^(log|send|output_format|network|allow|wait|os|parts_to|max_result)_|` +
-		`^(priority|workload|readonly|limit|offset|extremes|result_overflow_mode|max_query_size|max_partitions_per_insert_block|` +
-		`min_chunk_bytes_for_parallel_parsing|session_timezone|insert_deduplicate|deduplicate_insert|insert_deduplication_token)$`)
-	// shaping matches those that are known to change them.
-	shaping = regexp.MustCompile(`^(input_format|format|date_time|cast|bool|type_json|json_type)_|` +
-		`^(compatibility|precise_float_parsing|max_block_size|optimize_on_insert|insert_null_as_default|insert_shard_id|` +
-		`async_insert|async_insert_max_data_size)$`)
-)
-
-// identifying returns the settings that go into the token. Of the client's
-// these are all that may matter. Of the profile's they are those known to, since
-// the server changes others by itself, and differently in each version.
-func (s settings) identifying() map[string]string {
-	matters := func(name string) bool {
-		setting, known := s.server.Settings[name]
-		return !known || setting.Custom || shaping.MatchString(name) || !harmless.MatchString(name)
+// identifying returns the settings that go into the token.
+func (p *Plan) identifying() map[string]string {
+	// A profile has some 1,500 settings, too many to go through for each insert.
+	ofProfile, known := p.planner.profiles.Get(p.settings.server)
+	if !known {
+		ofProfile = identifyingOfProfile(p.settings.server)
+		p.planner.profiles.Add(p.settings.server, ofProfile)
 	}
+	return p.settings.identifying(ofProfile)
+}
+
+// identifyingOfProfile returns only the settings that are known to matter, since the
+// server changes others by itself, and differently in each version.
+func identifyingOfProfile(server *catalog.Server) map[string]string {
 	values := map[string]string{}
-	for name, setting := range s.server.Settings {
-		if setting.Changed && (setting.Custom || shaping.MatchString(name)) {
+	for name, setting := range server.Settings {
+		if setting.Changed && (setting.Custom || token.ShapesRows(name)) && !token.IsPinned(name) {
 			values[name] = setting.Value
 		}
 	}
+	return values
+}
+
+// identifying adds all of the client's settings that may matter.
+func (s settings) identifying(ofProfile map[string]string) map[string]string {
+	matters := func(name string) bool {
+		setting, known := s.server.Settings[name]
+		return !known || setting.Custom || token.MayShapeRows(name)
+	}
+	values := maps.Clone(ofProfile)
 	for name, value := range s.request {
-		if profile, known := s.server.Settings[name]; (!known || value != profile.Value) && matters(name) {
+		if profile, known := s.server.Settings[name]; (!known || value != profile.Value) && matters(name) && !token.IsPinned(name) {
 			values[name] = value
 		}
 	}
-	maps.DeleteFunc(values, func(name, _ string) bool { return isPinned(name) })
 	for name, value := range s.text {
 		if matters(name) {
 			values[name] = value

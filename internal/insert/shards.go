@@ -4,14 +4,14 @@ import (
 	"context"
 	"math"
 
-	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // enterShards allows a token only where each shard gets one insert, with the
 // same rows on every attempt. The answering server's table stands for every shard's.
 func (w *walk) enterShards(ctx context.Context, table *catalog.Table, in rows) error {
-	w.sharded = true
+	w.sharded, w.rejoins = true, w.rejoins || w.sharded
 	if in.fromView || w.distributed {
 		w.add(Hazard{
 			Reason: ViewToDistributed, Table: table.Name, Unsafe: true,
@@ -40,7 +40,7 @@ func (w *walk) enterShards(ctx context.Context, table *catalog.Table, in rows) e
 }
 
 func (w *walk) checkSharding(table *catalog.Table, computed volatileColumns) {
-	if table.ShardingKey == "" || computed.in(table.ShardingKey) != volatile.Steady {
+	if table.ShardingKey == "" || computed.in(table.ShardingKey) != function.Deterministic {
 		w.add(Hazard{
 			Reason: RandomSharding, Table: table.Name, Unsafe: true,
 			Cause:  "a retry's rows can go to other shards than the first attempt's",

@@ -28,14 +28,14 @@ type streams struct {
 func newStreams() *streams { return &streams{newLRU[catalog.Name, time.Time](maxTables)} }
 
 // flows reports whether an insert is part of a stream. If it is not, it has spent a fresh check.
-func (s *streams) flows(table catalog.Name) bool {
+func (s *streams) flows(table catalog.Name, now time.Time) bool {
 	paidUntil, _ := s.paidUntil.Get(table)
-	debt := max(time.Until(paidUntil), 0)
+	debt := max(paidUntil.Sub(now), 0)
 	if debt > (freshChecks-1)*freshCheckEvery {
 		return true
 	}
 	// The names may be slices of a long statement, which must not be kept alive.
 	table = catalog.Name{Database: strings.Clone(table.Database), Table: strings.Clone(table.Table)}
-	s.paidUntil.Add(table, time.Now().Add(debt+freshCheckEvery))
+	s.paidUntil.Add(table, now.Add(debt+freshCheckEvery))
 	return false
 }

@@ -5,39 +5,41 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
+	"syscall"
+
+	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/insert/spool"
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/protocol"
 )
 
-// Carrier is a listener's part in an insert that gets a token. It only moves bytes.
+// Carrier is a listener's part in an insert that is held. It only moves bytes.
 type Carrier struct {
 	// Header is the table's, if the data is native blocks.
 	Header []protocol.Column
 	// Receive copies the client's data to the upload, up to its end or until the
 	// upload is full. It is nil if the statement's text holds all data.
 	Receive func(*Upload) error
-	// Decode turns what Wire took into what Content took, for text that is held compressed.
+	// Decode turns what Wire took into the data in its format: text that is held compressed, or blocks.
 	Decode func(io.Reader) io.Reader
 	// Route sends an upload that is complete.
 	Route Route
+	// Acknowledge gives the client the end of the reply once Route has succeeded. With flush, it must not stay in a buffer.
+	Acknowledge func(flush bool) error
+	// Socket is the client's, if it is known.
+	Socket syscall.Conn
 	// Stream takes the place of Route if the upload is full, or Receive returned
 	// protocol.ErrOpaque. It sends what is held and then the rest, without a token.
 	Stream func(*Upload) error
 }
 
-// Run holds the data, derives its token and sends both. It returns nil once
-// the server has acknowledged the insert. It is only for a plan that WantsToken.
+// Run holds the data, derives its token and sends both. It returns nil once the
+// server and the client have had their parts. It is only for a plan that is Held.
 func (p *Plan) Run(ctx context.Context, carrier Carrier) error {
-	err := p.run(ctx, carrier)
-	if err != nil {
-		p.planner.invitations.Remove(p.invitation)
-	}
-	return err
-}
-
-func (p *Plan) run(ctx context.Context, carrier Carrier) error {
 	upload := &Upload{spool: p.planner.spools.New(p.stmt.Login.User, p.limits)}
+	upload.awaitedSize = sync.OnceValue(func() int64 { return p.planner.retries.largestAwaited(p.stmt.Login.User, p.Table) })
 	defer upload.spool.Close()
 	upload.content = newContent(p.text, carrier.Header, func() io.Reader {
 		if carrier.Decode != nil {
@@ -45,35 +47,60 @@ func (p *Plan) run(ctx context.Context, carrier Carrier) error {
 		}
 		return upload.Reader()
 	})
-	defer upload.content.digest.close()
+	defer upload.content.digest.Close()
 
 	var err error
 	if carrier.Receive != nil {
 		err = carrier.Receive(upload)
 	}
+	overflows := upload.full != nil && (err == nil || errors.Is(err, upload.full))
 	switch {
-	case upload.full != nil && (err == nil || errors.Is(err, upload.full)):
-		p.withhold(spoolHazard(upload.full))
-		return carrier.Stream(upload)
-	case errors.Is(err, protocol.ErrOpaque):
+	case !overflows && !errors.Is(err, protocol.ErrOpaque):
+	case p.tooManyBlocks != nil:
+		return p.tooManyBlocks
+	case !overflows:
 		p.Relay()
 		return carrier.Stream(upload)
-	case err != nil:
-		return err
+	case upload.mayBeRetry():
+		return &statement.Refusal{
+			Code: proto.ErrNotEnoughSpace, Reason: "spool_full", Table: p.name.String(), Remedy: "Send it again later",
+			Cause: "the insert may be a retry, which needs its token, and it cannot be held: " + upload.full.Error(),
+		}
+	default:
+		p.withhold(spoolHazard(upload.full))
+		return carrier.Stream(upload)
 	}
-	sealed, err := p.seal(ctx, upload.content)
 	if err != nil {
 		return err
 	}
-	sealed.upload = upload
+	s := &sealed{Plan: p, upload: upload, data: upload.content, writer: &writer{socket: carrier.Socket}}
+	return s.send(ctx, carrier)
+}
+
+func (s *sealed) send(ctx context.Context, carrier Carrier) (err error) {
+	arrived := false
+	defer func() { s.endAttempt(arrived) }()
+	if err := s.seal(ctx); err != nil {
+		return err
+	}
 	route := carrier.Route
 	route.Send = func(ctx context.Context, attempt Attempt) error {
-		if err := sealed.address(ctx, &attempt); err != nil {
-			return err
-		}
-		return carrier.Route.Send(ctx, attempt)
+		s.address(ctx, &attempt)
+		err := carrier.Route.Send(ctx, attempt)
+		s.sent = s.sent || !wasNotSent(err)
+		return err
 	}
-	return sealed.deliver(ctx, route)
+	if err := s.deliver(ctx, route); err != nil {
+		return err
+	}
+	arrived, err = s.writer.answer(carrier.Acknowledge)
+	return err
+}
+
+func (s *sealed) endAttempt(arrived bool) {
+	if s.open != nil {
+		s.planner.retries.end(s.open, s.writer, s.sent, arrived)
+	}
 }
 
 // Relay takes the place of Run for an insert whose data the proxy cannot decode.
@@ -84,8 +111,10 @@ func (p *Plan) Relay() {
 }
 
 func (p *Plan) withhold(why Hazard) {
-	p.verdict.origin = noToken
-	p.verdict.add(why)
+	if p.verdict.origin != clientToken {
+		p.verdict.origin, why.Unsafe = noToken, true
+		p.verdict.add(why)
+	}
 }
 
 func spoolHazard(full error) Hazard {
@@ -105,7 +134,12 @@ type Upload struct {
 	// full is why the spool took no more. What came before the copy could stop is in excess.
 	full   error
 	excess bytes.Buffer
+	// awaitedSize is that of the largest unanswered attempt which this may be the retry of.
+	awaitedSize func() int64
 }
+
+// mayBeRetry reports whether an upload that is full is no larger than an unanswered attempt so far.
+func (u *Upload) mayBeRetry() bool { return u.spool.Size()+int64(u.excess.Len()) <= u.awaitedSize() }
 
 type writerFunc func([]byte) (int, error)
 
@@ -116,6 +150,10 @@ func (u *Upload) Wire() io.Writer {
 	return writerFunc(func(p []byte) (int, error) {
 		if u.full == nil {
 			_, u.full = u.spool.Write(p)
+			if errors.Is(u.full, spool.ErrBudget) && u.spool.Size()+int64(len(p)) <= u.awaitedSize() {
+				u.spool.Overdraw(u.awaitedSize())
+				_, u.full = u.spool.Write(p)
+			}
 		}
 		if u.full != nil {
 			u.excess.Write(p)
@@ -135,7 +173,10 @@ func (u *Upload) Content() io.Writer {
 }
 
 // EndBlock marks the end of a native block, the closing one included.
-func (u *Upload) EndBlock() { u.content.digest.endBlock() }
+func (u *Upload) EndBlock(block protocol.Block) { u.content.endBlock(block) }
+
+// Width is the most columns that a native block had, as far as that is known.
+func (u *Upload) Width() int { return u.content.blockWidth }
 
 // Full returns why no more can be held, or nil.
 func (u *Upload) Full() error { return u.full }
@@ -155,4 +196,12 @@ func (u *Upload) WriteTo(w io.Writer) (int64, error) {
 	u.spool.Close()
 	more, err := u.excess.WriteTo(w)
 	return n + more, err
+}
+
+// ReadLast fills p with the last bytes that Wire took, so that a listener need not keep a frame while it arrives.
+func (u *Upload) ReadLast(p []byte) error {
+	excess := u.excess.Bytes()
+	spooled := max(0, len(p)-len(excess))
+	copy(p[spooled:], excess[max(0, len(excess)-len(p)):])
+	return u.spool.ReadLast(p[:spooled])
 }

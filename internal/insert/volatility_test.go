@@ -5,11 +5,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/function"
 )
 
 func TestVolatilityFollowsAViewsAliases(t *testing.T) {
-	const drifting, random = volatile.Drifting, volatile.Random
+	const drifting, random = function.Drifting, function.Random
 	columns := volatileColumns{"seed": random}
 	columns.addAliases(`SELECT id, toDate(at) AS day, plus(id, now()) AS at, (seed % 2) + 1 AS lot, has([1, 2], id) AS found,
 		'now()' AS text, CURRENT_DATE AS d FROM t`)

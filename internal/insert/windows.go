@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"chproxy-dedup/internal/insert/systables"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
@@ -66,12 +67,12 @@ const largestBatchQuery = `SELECT [toString(max(inserts))] AS fields FROM (SELEC
 
 // largestBatch is 1 where the server's log does not tell.
 func (s *sealed) largestBatch(ctx context.Context, upstream *pool.Upstream, age time.Duration) int {
-	at := place{s.view, upstream}
-	flushLog(ctx, at, "asynchronous_insert_log")
-	rows, _ := at.rows(ctx, fmt.Sprintf(largestBatchQuery,
-		logFilter(age+logLag), sqltext.QuoteString(s.name.Database), sqltext.QuoteString(s.name.Table)))
+	at := systables.Source{View: s.view, Upstream: upstream}
+	_ = at.Flush(ctx, "asynchronous_insert_log")
+	rows, _ := at.Rows(ctx, fmt.Sprintf(largestBatchQuery,
+		systables.Within(age+systables.LogLag), sqltext.QuoteString(s.name.Database), sqltext.QuoteString(s.name.Table)))
 	if len(rows) == 0 {
 		return 1
 	}
-	return max(int(number(rows[0][0])), 1)
+	return max(int(systables.Number(rows[0][0])), 1)
 }

@@ -78,10 +78,10 @@ func (l *listener) issueTicket(tcp *net.TCPConn, limits policy.Limits) (t *ticke
 	gauge.Inc()
 	excess = l.gate.open.Add(1) - int64(limits.MaxConnections)
 	return &ticket{
-		gate:       l.gate,
-		peer:       addressOf(tcp),
-		overLimit:  excess > 0,
-		closeWrite: tcp.CloseWrite,
+		gate:      l.gate,
+		peer:      addressOf(tcp),
+		overLimit: excess > 0,
+		socket:    tcp,
 		release: sync.OnceFunc(func() {
 			l.gate.open.Add(-1)
 			gauge.Dec()

@@ -43,7 +43,7 @@ func (c headConn) Read(p []byte) (int, error) {
 }
 
 // CloseWrite lets net/http end a reply to a client that is still sending.
-func (c headConn) CloseWrite() error { return c.closeWrite() }
+func (c headConn) CloseWrite() error { return c.socket.CloseWrite() }
 
 // AwaitHead tells whether what conn reads next is the head of an HTTP request. Call it with false when conn closes.
 func AwaitHead(conn net.Conn, next bool) {

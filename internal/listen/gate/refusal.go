@@ -4,18 +4,19 @@ import (
 	"crypto/tls"
 	"net"
 	"net/netip"
+	"syscall"
 
 	"chproxy-dedup/internal/proxy/statement"
 )
 
 // ticket is what the gate knows of one connection.
 type ticket struct {
-	gate       *Gate
-	peer       netip.Addr
-	overLimit  bool
-	release    func()
-	closeWrite func() error
-	head       head
+	gate      *Gate
+	peer      netip.Addr
+	overLimit bool
+	release   func()
+	socket    *net.TCPConn
+	head      head
 }
 
 // Refused returns the error with which to answer this connection's request
@@ -41,6 +42,14 @@ func ticketOf(conn net.Conn) *ticket {
 	}
 	if guarded, ok := conn.(interface{ self() *ticket }); ok {
 		return guarded.self()
+	}
+	return nil
+}
+
+// Socket returns the TCP connection beneath conn, or nil if no gate has guarded it.
+func Socket(conn net.Conn) syscall.Conn {
+	if t := ticketOf(conn); t != nil {
+		return t.socket
 	}
 	return nil
 }

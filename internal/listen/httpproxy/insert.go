@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/listen/gate"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads/answers"
@@ -57,7 +58,14 @@ func (x *exchange) Upload(ctx context.Context, plan *insert.Plan) (result pipeli
 		return err
 	}
 	carrier := insert.Carrier{
-		Route: insert.Route{Choose: x.job.Route, QueryID: x.job.QueryID, Send: send},
+		Route:  insert.Route{Choose: x.job.Route, QueryID: x.job.QueryID, Send: send},
+		Socket: gate.Socket(x.client.progress.conn),
+		Acknowledge: func(flush bool) error {
+			if err := x.Replay(answer); err != nil || !flush {
+				return err
+			}
+			return x.client.control.Flush()
+		},
 		Stream: func(upload *insert.Upload) error {
 			x.rewind(upload)
 			return x.job.Route("").Try(ctx, func(ctx context.Context, attempt failover.Attempt) (err error) {
@@ -75,10 +83,8 @@ func (x *exchange) Upload(ctx context.Context, plan *insert.Plan) (result pipeli
 	if kept := x.request.tape; kept != nil {
 		carrier.Decode = func(held io.Reader) io.Reader { return x.request.unpack(packed{held, kept.coding}, x.job.Memory) }
 	}
-	if err := plan.Run(ctx, carrier); err != nil || answer == nil {
-		return result, err
-	}
-	return pipeline.Result{}, x.Replay(answer)
+	err = plan.Run(ctx, carrier)
+	return result, err
 }
 
 // outliveClient lets the exchange go on when its client leaves. ClickHouse

@@ -23,8 +23,8 @@ const revisionEventsInInsert = 54456
 // maxEventBytes bounds a merged packet. Past it, the earlier counters are dropped.
 const maxEventBytes = 1 << 20
 
-// eventsStart is a ProfileEvents packet up to its number of columns: no table, no overflows, bucket -1.
-const eventsStart = string(rune(protocol.ServerProfileEvents)) + "\x00\x01\x00\x02\xff\xff\xff\xff\x00"
+// eventsStart is a ProfileEvents packet of no table, up to its number of columns.
+const eventsStart = string(rune(protocol.ServerProfileEvents)) + "\x00" + blockStart
 
 var eventColumns = [...]protocol.Column{
 	{Name: "host_name", Type: "String"}, {Name: "current_time", Type: "DateTime"}, {Name: "thread_id", Type: "UInt64"},

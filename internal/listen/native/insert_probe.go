@@ -5,26 +5,31 @@ import (
 	"errors"
 	"time"
 
-	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/protocol"
 )
 
+// invitation is the server's answer to an INSERT, up to the header that asks for blocks.
+type invitation struct {
+	packets []byte
+	header  []protocol.Column // nil if the statement ended without one
+}
+
 // invite sends an INSERT that has no inline data. On an error, nothing is stored and up is released.
-func (t *tokened) invite(up *lease, query *protocol.Query) (insert.Invitation, error) {
+func (t *tokened) invite(up *lease, query *protocol.Query) (invitation, error) {
 	invited, exception, err := t.readInvitation(up, query)
 	switch {
 	case err != nil:
 		t.release(up, broken)
-		return insert.Invitation{}, up.lost(err, failover.Unsent)
+		return invitation{}, up.lost(err, failover.Unsent)
 	case exception != nil:
 		t.release(up, doubtful)
-		return insert.Invitation{}, rejection{exception}
+		return invitation{}, rejection{exception}
 	}
 	return invited, nil
 }
 
-func (t *tokened) readInvitation(up *lease, query *protocol.Query) (invited insert.Invitation, _ *protocol.Exception, _ error) {
+func (t *tokened) readInvitation(up *lease, query *protocol.Query) (invited invitation, _ *protocol.Exception, _ error) {
 	if err := up.SetDeadline(time.Now().Add(t.plan.Patience())); err != nil {
 		return invited, nil, err
 	}
@@ -36,10 +41,9 @@ func (t *tokened) readInvitation(up *lease, query *protocol.Query) (invited inse
 		if err != nil {
 			return invited, nil, err
 		}
-		invited.Packets = append(invited.Packets, p.raw...)
-		invited.HasLogs = invited.HasLogs || p.Code == protocol.ServerLog
+		invited.packets = append(invited.packets, p.raw...)
 		if p.Code == protocol.ServerData {
-			invited.Header, err = protocol.ParseHeader(p.raw, t.format)
+			invited.header, err = protocol.ParseHeader(p.raw, t.format)
 		}
 		if p.Code == protocol.ServerData || p.Last() {
 			return invited, p.Exception, errors.Join(err, up.SetDeadline(time.Time{}))
@@ -49,8 +53,8 @@ func (t *tokened) readInvitation(up *lease, query *protocol.Query) (invited inse
 
 // decline ends an insert before its first block, which stores nothing and
 // spends no token, and releases up.
-func (t *tokened) decline(up *lease, invited insert.Invitation) {
-	if invited.Header == nil {
+func (t *tokened) decline(up *lease, invited invitation) {
+	if invited.header == nil {
 		t.release(up, clean)
 		return
 	}
@@ -72,11 +76,11 @@ func (t *tokened) decline(up *lease, invited insert.Invitation) {
 	}
 }
 
-// probe fetches the header and passes it to the client, which then sends its
+// probe finds the header and passes it to the client, which then sends its
 // blocks. A statement that takes none is over when probe returns.
 func (t *tokened) probe(ctx context.Context) error {
-	if invited, known := t.plan.Invitation(ctx, t.format); known {
-		return t.pass(invited)
+	if header, predicted := t.plan.Header(ctx); predicted {
+		return t.pass(invitation{appendHeader(nil, header, t.format), header.Columns})
 	}
 	query := t.outgoing(t.plan.ProbeSettings())
 	query.ID = ""
@@ -94,13 +98,12 @@ func (t *tokened) probeAt(attempt failover.Attempt, query *protocol.Query) error
 	}
 	// The client can encode its first block while the probe ends.
 	defer t.decline(up, invited)
-	t.plan.Remember(invited)
 	return t.pass(invited)
 }
 
-func (t *tokened) pass(invited insert.Invitation) error {
-	t.header = invited.Header
-	if err := t.write(invited.Packets); err != nil {
+func (t *tokened) pass(invited invitation) error {
+	t.header = invited.header
+	if err := t.write(invited.packets); err != nil {
 		return &lastWords{cause: err}
 	}
 	return nil

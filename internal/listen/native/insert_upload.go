@@ -58,7 +58,7 @@ func (t *tokened) readBlocks(upload *insert.Upload) error {
 			}
 		case protocol.ClientData:
 			block, err := t.in.CopyData(wire, upload.Content(), t.format)
-			upload.EndBlock()
+			upload.EndBlock(block)
 			if err != nil || block.End {
 				return err
 			}
@@ -83,9 +83,9 @@ func (t *tokened) stream(*insert.Upload) error {
 		return err
 	})
 	switch _, final := errors.AsType[*lastWords](err); {
-	case err != nil && t.last.whole:
+	case err == nil || t.last.whole:
 		return cmp.Or(t.close(), err)
-	case err != nil && !final:
+	case !final:
 		return farewell(err)
 	}
 	return err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/insert/drops"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
@@ -29,7 +29,7 @@ type Config struct {
 	Draining func() bool
 	// Faults lists what else keeps the proxy from being ready.
 	Faults  func() []string
-	Drops   func() insert.DropReport
+	Drops   func() drops.Report
 	Replica func(*pool.Upstream) replicas.Status
 }
 

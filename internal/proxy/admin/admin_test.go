@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/insert/drops"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
@@ -42,8 +42,8 @@ func testConfig(t *testing.T, text string) Config {
 		ReloadError: func() error { return errors.New("quoted from the file") },
 		Cluster:     pool.NewCluster([]pool.Server{{Native: "ch:9000"}}, slog.New(slog.DiscardHandler)),
 		Faults:      func() []string { return nil },
-		Drops: func() insert.DropReport {
-			return insert.DropReport{Recent: []insert.Drop{{QueryID: "a dropped batch"}}, Unchecked: 1, Remedy: "GRANT SELECT"}
+		Drops: func() drops.Report {
+			return drops.Report{Recent: []drops.Drop{{QueryID: "a dropped batch"}}, Unchecked: 1, Remedy: "GRANT SELECT"}
 		},
 		Replica: func(*pool.Upstream) replicas.Status {
 			return replicas.Status{Known: true, Tables: 3, ReadOnly: 2, Lag: 95 * time.Second}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/insert/drops"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/policy"
@@ -29,7 +29,7 @@ type status struct {
 	Upstreams []upstreamRow
 	Callers   []traffic
 	Tables    []tableRow
-	Drops     insert.DropReport
+	Drops     drops.Report
 	Filter    string
 	Recent    []pipeline.Record
 }

@@ -184,9 +184,9 @@ func (j *Job) execute(ctx context.Context) (Result, error) {
 		j.change = j.pipeline.config.Catalog.Begin(ctx, j.stmt, j.text)
 	}
 	switch {
-	case j.insert != nil && j.insert.WantsToken && !j.stmt.Opaque:
+	case j.insert != nil && j.insert.Held && !j.stmt.Opaque:
 		return j.client.Upload(ctx, j.insert)
-	case j.insert != nil && j.insert.WantsToken:
+	case j.insert != nil && j.insert.Held:
 		j.insert.Relay()
 	case j.isBroadcast():
 		return Result{}, j.broadcast(ctx)

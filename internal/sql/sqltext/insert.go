@@ -19,6 +19,10 @@ type InsertClause struct {
 	// more than names, such as * EXCEPT (a), and that Columns is of no use.
 	Columns       []string
 	ColumnPattern bool
+	// ColumnList is the list's bytes with its brackets, or else the place for one.
+	ColumnList struct{ Start, End int }
+	// FromFile is set by FROM INFILE.
+	FromFile bool
 	// Settings are those before VALUES, FORMAT or SELECT.
 	Settings []Setting
 	// Select says that a query yields the rows, and Input that it reads the
@@ -37,8 +41,11 @@ type InsertClause struct {
 func (s *scanner) scanInsert(i int) bool {
 	insert := &InsertClause{DataStart: -1}
 	s.Insert = insert
-	i = s.insertColumns(s.insertTarget(i))
+	list := s.insertTarget(i)
+	i = s.insertColumns(list)
+	insert.ColumnList.Start, insert.ColumnList.End = int(s.At(list-1).End), int(s.At(i-1).End)
 	if s.sees(i, "FROM") && s.sees(i+1, "INFILE") {
+		insert.FromFile = true
 		if i += 3; s.sees(i, "COMPRESSION") {
 			i += 2
 		}
@@ -182,4 +189,25 @@ func (s *scanner) insertFormat(name int) {
 	data := strings.TrimLeft(s.SQL[s.At(name).End:], " \t\f")
 	data = strings.TrimPrefix(strings.TrimPrefix(data, "\r"), "\n")
 	s.Insert.Format, s.Insert.DataStart = s.Value(name), len(s.SQL)-len(data)
+}
+
+// SplitData returns an INSERT's text up to its data, and the data.
+func (t *Text) SplitData() (head, data string) {
+	if start := t.Insert.DataStart; start >= 0 {
+		return t.SQL[:start], t.SQL[start:]
+	}
+	return t.SQL, ""
+}
+
+// HasData reports whether an INSERT's text holds its data, so that a native client sends no blocks.
+func (t *Text) HasData() bool {
+	_, data := t.SplitData()
+	if !strings.EqualFold(t.Insert.Format, "Values") {
+		return data != "" // even a blank line can be a row
+	}
+	if data = strings.TrimSpace(data); data == "" || data[0] == '(' {
+		return data != ""
+	}
+	rest := Scan(data) // comments, most likely
+	return len(rest.Tokens) > 0 && !rest.Is(0, ";")
 }

@@ -30,7 +30,7 @@ var inserts = []struct {
 		Table: table, Settings: []Setting{{Name: "a", Value: "VALUES"}, {Name: "b", Value: "1"}}, Format: "Native",
 	}},
 	{"INSERT INTO FUNCTION file('f', CSV) PARTITION BY f(a) FORMAT CSV\n", "1", InsertClause{Function: "file", Format: "CSV"}},
-	{"INSERT INTO t FROM INFILE 'f' COMPRESSION 'gzip' FORMAT CSV", "", InsertClause{Table: table, Format: "CSV"}},
+	{"INSERT INTO t FROM INFILE 'f' COMPRESSION 'gzip' FORMAT CSV", "", InsertClause{Table: table, FromFile: true, Format: "CSV"}},
 	{"INSERT INTO t SELECT a FROM input('a Int8') WHERE format IN (1) ORDER BY format DESC FORMAT TSV\n", "'", InsertClause{
 		Table: table, Select: true, Input: true, Format: "TSV",
 	}},
@@ -51,8 +51,21 @@ func TestAnInsertIsReadUpToItsData(t *testing.T) {
 		if got.ColumnPattern {
 			got.Columns = nil
 		}
+		want.ColumnList = got.ColumnList
 		if diff := cmp.Diff(want, got, cmpopts.IgnoreTypes(Values{}), cmpopts.IgnoreFields(Setting{}, "First", "Last")); diff != "" {
 			t.Errorf("%q (-want +got):\n%s", c.head, diff)
+		}
+	}
+}
+
+func TestColumnListOrItsPlaceIsFound(t *testing.T) {
+	for sql, want := range map[string]string{
+		"INSERT INTO d.t VALUES":              "INSERT INTO d.t<> VALUES",
+		"INSERT INTO t (* EXCEPT (a)) VALUES": "INSERT INTO t< (* EXCEPT (a))> VALUES",
+	} {
+		list := Scan(sql).Insert.ColumnList
+		if got := sql[:list.Start] + "<" + sql[list.Start:list.End] + ">" + sql[list.End:]; got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }
@@ -64,7 +77,7 @@ func TestValuesAreJudgedAlikeInPiecesOfAnySize(t *testing.T) {
 			"", "(1, -2.5e3, 0xFF, NULL, true, [inf], {'a': 1}, 2 * 3);", `('now()', 'it''s (SELECT', 'a\' SELECT')`,
 			"(toDateTime('2026-01-01 00:00:00', 'UTC'), map('a', 1))", "({x:Array(UInt8)})", "(cast(1.5, 'Float64'))",
 		},
-		{}: {"(now())", "(cast(now(), 'Date'))", "(1, DEFAULT)", "(7up())", "({'a': rand()})", "({x:UInt8}, now())", "(1 /* ' */, now(), '')", "($$a$$)", "(now(), 'SELECT')"},
+		{}: {"({x:Identifier})", "(now())", "(cast(now(), 'Date'))", "(1, DEFAULT)", "(7up())", "({'a': rand()})", "({x:UInt8}, now())", "(1 /* ' */, now(), '')", "($$a$$)", "(now(), 'SELECT')"},
 		{subquery: true}: {
 			"((SELECT 1))", "(now(), (select 1))", "(1 -- '\n, (SELECT 1))", "(1 // '\n, (SELECT 1))", "(1 # '\n, (SELECT 1))",
 			"($$'$$, (SELECT 1))", "(‘'’, (SELECT 1))", "(1 AS `'`, (SELECT 1))", `('\\', (SELECT 1))`,

@@ -97,11 +97,13 @@ func opensComment(first, second byte) bool {
 }
 
 func (v *Values) endWord() {
-	word, afterBrace := v.word, v.previous == '{'
+	word, afterBrace, afterColon := v.word, v.previous == '{', v.previous == ':'
 	v.word, v.previous = v.word[:0], word[0]
 	switch {
 	case len(word) == len("SELECT") && strings.EqualFold(string(word), "SELECT"):
 		v.subquery, v.variable = true, true
+	case v.inParam && afterColon && string(word) == "Identifier": // which can name current_timestamp
+		v.variable = true
 	case v.variable || v.inParam || isNumeral(word):
 	case afterBrace:
 		v.addParam(string(word))

@@ -13,6 +13,7 @@ type Options struct {
 	Config   string // children of <clickhouse> in config.xml
 	Profiles string // children of <profiles>, beside `default` and `readonly`
 	Users    string // children of <users>: see User
+	Quotas   string // children of <quotas>, beside `default`
 	// DefaultUser holds further children of the user `default`, such as <databases>.
 	DefaultUser string
 	// StockSettings leaves out [quickSettings], for measurements. [New] sets it for a benchmark.
@@ -48,7 +49,7 @@ func (s *Server) writeUsers(options Options) error {
 	}
 	return os.WriteFile(filepath.Join(s.dir, "users.xml"), fmt.Appendf(nil,
 		`<clickhouse><profiles><default>%s</default><readonly><readonly>1</readonly></readonly>%s</profiles>
-<quotas><default/></quotas><users>%s</users></clickhouse>`, settings, options.Profiles, users+options.Users), 0o600)
+<quotas><default/>%s</quotas><users>%s</users></clickhouse>`, settings, options.Profiles, options.Quotas, users+options.Users), 0o600)
 }
 
 func (s *Server) configFile() string { return filepath.Join(s.dir, "config.xml") }

@@ -1,4 +1,4 @@
-// Package frame reads ClickHouse's own compression, which both protocols use. ch-go's reader
+// Package frame reads and writes ClickHouse's own compression, which both protocols use. ch-go's reader
 // allocates whatever a header claims and cannot skip checksums, so it does not serve here.
 package frame
 
@@ -87,4 +87,28 @@ func (h Header) Inflate(dst, payload []byte) (err error) {
 		return fmt.Errorf("a compressed frame holds %d bytes and declares %d", n, len(dst))
 	}
 	return nil
+}
+
+var zstdEncoder = sync.OnceValue(func() *zstd.Encoder {
+	// It fails only for a wrong option.
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true))
+	return encoder
+})
+
+// Append appends data as one frame.
+func Append(dst []byte, method byte, data []byte) []byte {
+	payload := data
+	switch method {
+	case LZ4:
+		payload = make([]byte, lz4.CompressBlockBound(len(data)))
+		n, _ := lz4.CompressBlock(data, payload, nil) // cannot fail with that much room
+		payload = payload[:n]
+	case ZSTD:
+		payload = zstdEncoder().EncodeAll(data, nil)
+	}
+	body := binary.LittleEndian.AppendUint32([]byte{method}, uint32(HeaderBytes-ChecksumBytes+len(payload)))
+	body = append(binary.LittleEndian.AppendUint32(body, uint32(len(data))), payload...)
+	checksum := city.CH128(body)
+	dst = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(dst, checksum.Low), checksum.High)
+	return append(dst, body...)
 }

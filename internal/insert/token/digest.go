@@ -1,4 +1,4 @@
-package insert
+package token
 
 import (
 	"crypto/sha256"
@@ -16,9 +16,9 @@ var (
 	pieces = sync.Pool{New: func() any { return new([2][pieceSize]byte) }}
 )
 
-// digest is the hash of the hashes of blocks, so that their boundaries count.
-type digest struct {
-	size, ended int // bytes and blocks so far
+// Digest is the hash of the hashes of blocks, so that their boundaries count.
+type Digest struct {
+	size int
 
 	// With a lane, one piece is hashed while the next fills.
 	lane    *[2][pieceSize]byte
@@ -29,9 +29,14 @@ type digest struct {
 	block, blocks hash.Hash
 }
 
-func newDigest() *digest { return &digest{block: sha256.New(), blocks: sha256.New()} }
+// NewDigest returns an empty digest, which the caller closes.
+func NewDigest() *Digest { return &Digest{block: sha256.New(), blocks: sha256.New()} }
 
-func (d *digest) write(data []byte) {
+// Size is the number of bytes so far.
+func (d *Digest) Size() int { return d.size }
+
+// Add appends to the current block.
+func (d *Digest) Add(data []byte) {
 	d.size += len(data)
 	if d.lane == nil && d.size > pieceSize {
 		d.takeLane()
@@ -50,7 +55,7 @@ func (d *digest) write(data []byte) {
 	}
 }
 
-func (d *digest) takeLane() {
+func (d *Digest) takeLane() {
 	select {
 	case lanes <- struct{}{}:
 		d.lane = pieces.Get().(*[2][pieceSize]byte)
@@ -59,7 +64,7 @@ func (d *digest) takeLane() {
 	}
 }
 
-func (d *digest) handOver(then func()) {
+func (d *Digest) handOver(then func()) {
 	d.busy.Wait()
 	d.filling, d.hashing = d.hashing[:0], d.filling
 	d.busy.Go(func() {
@@ -68,8 +73,8 @@ func (d *digest) handOver(then func()) {
 	})
 }
 
-func (d *digest) endBlock() {
-	d.ended++
+// EndBlock ends the current block.
+func (d *Digest) EndBlock() {
 	end := func() {
 		d.blocks.Write(d.block.Sum(nil))
 		d.block.Reset()
@@ -81,14 +86,14 @@ func (d *digest) endBlock() {
 	}
 }
 
-// sum covers the blocks that have ended. Nothing may be written afterwards.
-func (d *digest) sum() []byte {
-	d.close()
+// Sum covers the blocks that have ended. Nothing may be written afterwards.
+func (d *Digest) Sum() []byte {
+	d.Close()
 	return d.blocks.Sum(nil)
 }
 
-// close gives the lane back. It may be called again.
-func (d *digest) close() {
+// Close gives the lane back. It may be called again.
+func (d *Digest) Close() {
 	d.busy.Wait()
 	if d.lane != nil {
 		pieces.Put(d.lane)

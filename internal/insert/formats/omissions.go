@@ -1,4 +1,4 @@
-package insert
+package formats
 
 import (
 	"bufio"
@@ -10,22 +10,23 @@ import (
 // maxNameBytes bounds what is kept of a field that may be a column's name.
 const maxNameBytes = 1024
 
-// omittedIn reports whether data may leave a field to a volatile default. It
+// OmittedIn reports whether data may leave a field to a volatile default. It
 // errs towards true: for a format that it does not know, for one whose settings
 // are among the changed, and for data that it cannot follow.
-func (f fields) omittedIn(format string, data io.Reader, changed map[string]string) bool {
-	if len(f.volatile) == 0 {
+func (f Fields) OmittedIn(format string, data io.Reader, changed map[string]string) bool {
+	if len(f.Volatile) == 0 {
 		return false
 	}
-	tuned := func(family string) bool {
+	tuned := func(kind string) bool {
 		for name := range changed {
-			if strings.Contains(name, "format_"+family+"_") || strings.HasPrefix(name, "input_format_with_") {
+			if strings.Contains(name, "format_"+kind+"_") || strings.HasPrefix(name, "input_format_with_") {
 				return true
 			}
 		}
 		return false
 	}
-	format, named := strings.CutSuffix(strings.TrimSuffix(strings.ToLower(format), "andtypes"), "withnames")
+	format, headerRows := family(format)
+	named := headerRows > 0
 	switch format {
 	case "rowbinary":
 		return named && (tuned("binary") || f.omittedInBinaryHeader(data))
@@ -33,20 +34,20 @@ func (f fields) omittedIn(format string, data io.Reader, changed map[string]stri
 		return tuned("native") || f.omittedInNative(data)
 	case "values":
 		return f.omittedInValues(bufio.NewReader(data))
-	case "tsv", "tabseparated":
+	case "tsv":
 		return tuned("tsv") || f.omittedInRows(&rowReader{in: bufio.NewReader(data), delimiter: '\t'}, named)
 	case "csv":
 		return tuned("csv") || f.omittedInRows(&rowReader{in: bufio.NewReader(data), delimiter: ','}, named)
-	case "jsoneachrow", "jsonlines", "ndjson":
+	case "jsoneachrow":
 		return tuned("json") || f.omittedInJSON(bufio.NewReader(data))
 	}
 	return true
 }
 
 // noteVolatile adds key to names if it is a volatile column's, written without escapes.
-func (f fields) noteVolatile(names []string, key []byte) []string {
-	for _, name := range f.volatile {
-		if name == string(key) && len(names) < len(f.volatile) && !strings.Contains(name, `\`) {
+func (f Fields) noteVolatile(names []string, key []byte) []string {
+	for _, name := range f.Volatile {
+		if name == string(key) && len(names) < len(f.Volatile) && !strings.Contains(name, `\`) {
 			return append(names, name)
 		}
 	}

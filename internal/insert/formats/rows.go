@@ -1,4 +1,4 @@
-package insert
+package formats
 
 import (
 	"bufio"
@@ -14,7 +14,7 @@ const maxRowFields = 4096
 
 // omittedInRows judges TSV or CSV. The server may take the first row for a
 // header even if the format is not named so, and then both readings count.
-func (f fields) omittedInRows(rows *rowReader, named bool) bool {
+func (f Fields) omittedInRows(rows *rowReader, named bool) bool {
 	if !rows.next() {
 		return rows.failed
 	}
@@ -28,12 +28,12 @@ func (f fields) omittedInRows(rows *rowReader, named bool) bool {
 	}
 	var watched []int
 	for i, name := range header {
-		if !named && f.isVolatileAt(i) || byName && slices.Contains(f.volatile, name) {
+		if !named && f.isVolatileAt(i) || byName && slices.Contains(f.Volatile, name) {
 			watched = append(watched, i)
 		}
 	}
 	// In CSV a tuple takes several fields, which moves those after it.
-	if !byName && !f.guessed && len(header) != len(f.columns) {
+	if !byName && !f.Guessed && len(header) != len(f.Columns) {
 		return true
 	}
 	for more := true; more; more = rows.next() {
@@ -45,14 +45,14 @@ func (f fields) omittedInRows(rows *rowReader, named bool) bool {
 }
 
 // mayBeHeader follows the server: a header has only columns' names, or all of them.
-func (f fields) mayBeHeader(row []string) bool {
+func (f Fields) mayBeHeader(row []string) bool {
 	mayName := func(field string, column catalog.Column) bool {
 		return strings.EqualFold(field, column.Name) || strings.Contains(field, `\`) && field != `\N` || strings.Contains(column.Name, `"`)
 	}
 	strayField := slices.ContainsFunc(row, func(field string) bool {
-		return !slices.ContainsFunc(f.columns, func(column catalog.Column) bool { return mayName(field, column) })
+		return !slices.ContainsFunc(f.Columns, func(column catalog.Column) bool { return mayName(field, column) })
 	})
-	missingColumn := slices.ContainsFunc(f.columns, func(column catalog.Column) bool {
+	missingColumn := slices.ContainsFunc(f.Columns, func(column catalog.Column) bool {
 		return !slices.ContainsFunc(row, func(field string) bool { return strings.EqualFold(field, column.Name) })
 	})
 	return !strayField || !missingColumn

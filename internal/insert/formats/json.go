@@ -1,9 +1,9 @@
-package insert
+package formats
 
 import "bufio"
 
 // omittedInJSON wants a key in each row for every volatile column, with a value other than null.
-func (f fields) omittedInJSON(in *bufio.Reader) bool {
+func (f Fields) omittedInJSON(in *bufio.Reader) bool {
 	text := []byte{}      // the last string, which is a key if a colon follows
 	var supplied []string // in this row
 	for depth, afterColon := 0, false; ; {

@@ -1,4 +1,4 @@
-package insert
+package formats
 
 import (
 	"strings"
@@ -9,7 +9,7 @@ import (
 )
 
 func TestOnlyAFieldLeftToAVolatileDefaultIsAnOmission(t *testing.T) {
-	f := fields{columns: []catalog.Column{{Name: "s", Type: "Nullable(String)"}, {Name: "at", Type: "UInt8"}}, volatile: []string{"at"}}
+	f := Fields{Columns: []catalog.Column{{Name: "s", Type: "Nullable(String)"}, {Name: "at", Type: "UInt8"}}, Volatile: []string{"at"}}
 	const text, at = "\x01s\x10Nullable(String)\x01\x00", "\x02at\x05UInt8\x07"
 	for _, c := range []struct {
 		format            string
@@ -48,7 +48,7 @@ func TestOnlyAFieldLeftToAVolatileDefaultIsAnOmission(t *testing.T) {
 	} {
 		for want, inputs := range map[bool][]string{false: c.supplied, true: c.omitted} {
 			for _, data := range inputs {
-				if got := f.omittedIn(c.format, iotest.OneByteReader(strings.NewReader(data)), nil); got != want {
+				if got := f.OmittedIn(c.format, iotest.OneByteReader(strings.NewReader(data)), nil); got != want {
 					t.Errorf("%s %.80q: omitted is %v", c.format, data, got)
 				}
 			}

@@ -1,4 +1,4 @@
-package insert
+package formats
 
 import (
 	"bufio"
@@ -7,7 +7,7 @@ import (
 
 // omittedInValues looks for NULL, and for a parameter, which may be NULL. The
 // values must be constant: a comment or an unusual quote would mislead it.
-func (f fields) omittedInValues(in *bufio.Reader) bool {
+func (f Fields) omittedInValues(in *bufio.Reader) bool {
 	for depth, position := 0, 0; ; {
 		c, err := in.ReadByte()
 		if err != nil {

@@ -1,4 +1,4 @@
-package insert
+package formats
 
 import (
 	"io"
@@ -13,7 +13,7 @@ import (
 var nullable = regexp.MustCompile(`^(LowCardinality\()?(Nullable|Variant|Dynamic|SimpleAggregateFunction)`)
 
 // omittedInBinaryHeader reads the names that RowBinaryWithNames begins with.
-func (f fields) omittedInBinaryHeader(data io.Reader) bool {
+func (f Fields) omittedInBinaryHeader(data io.Reader) bool {
 	in := wire.NewReader(data)
 	var supplied []string
 	for n := in.Uvarint(); n > 0 && in.Err() == nil; n-- {
@@ -24,7 +24,7 @@ func (f fields) omittedInBinaryHeader(data io.Reader) bool {
 
 // omittedInNative wants every volatile column in each block of the Native
 // format, with a type from which the server has no NULL to replace.
-func (f fields) omittedInNative(data io.Reader) bool {
+func (f Fields) omittedInNative(data io.Reader) bool {
 	in := wire.NewReader(data)
 	for in.Await(); in.Err() == nil; in.Await() {
 		var supplied []string
@@ -32,7 +32,7 @@ func (f fields) omittedInNative(data io.Reader) bool {
 		for ; columns > 0 && in.Err() == nil; columns-- {
 			name := slices.Clone(readWord(in))
 			typeName := readWord(in)
-			if i := indexOfColumn(f.columns, string(name)); i >= 0 && (f.columns[i].Type == string(typeName) || !nullable.Match(typeName)) {
+			if i := f.Index(string(name)); i >= 0 && (f.Columns[i].Type == string(typeName) || !nullable.Match(typeName)) {
 				supplied = f.noteVolatile(supplied, name)
 			}
 			if rows > 0 {
