@@ -116,12 +116,30 @@ func (p *Policy) Identify(c Caller) Identity {
 // and last the caller "other", whom no entry matches.
 func (p *Policy) Callers() []Identity {
 	identities := make([]Identity, 0, len(p.entries)+1)
-	for _, e := range p.entries {
-		identity := p.Identify(e.examples()[0])
-		identity.name = e.name
-		identities = append(identities, identity)
+	for i := range p.entries {
+		identities = append(identities, p.typicalCaller(&p.entries[i]))
 	}
-	return append(identities, Identity{policy: p, name: other, matched: strings.Repeat("0", len(p.entries))})
+	return append(identities, p.otherCaller())
+}
+
+// Caller returns the typical caller of one entry, as [Policy.Callers] has it. If there is no entry
+// of that name it returns the caller "other", and reports false unless that is what was asked for.
+func (p *Policy) Caller(name string) (_ Identity, found bool) {
+	at := slices.IndexFunc(p.entries, func(e entry) bool { return e.name == name })
+	if at < 0 {
+		return p.otherCaller(), name == other
+	}
+	return p.typicalCaller(&p.entries[at]), true
+}
+
+func (p *Policy) typicalCaller(e *entry) Identity {
+	identity := p.Identify(e.examples()[0])
+	identity.name = e.name
+	return identity
+}
+
+func (p *Policy) otherCaller() Identity {
+	return Identity{policy: p, name: other, matched: strings.Repeat("0", len(p.entries))}
 }
 
 // examples returns callers that match the entry and between them use each of its values.

@@ -8,6 +8,7 @@ package policy
 
 import (
 	"fmt"
+	"iter"
 	"os"
 	"slices"
 	"strconv"
@@ -80,6 +81,21 @@ func Default(native, httpURL string) (*Policy, error) {
 
 // Rules returns the table rules in the file's order, one for each pattern.
 func (p *Policy) Rules() []Rule { return slices.Clone(p.rules) }
+
+// Freshness yields what one of the policy's rules gives to each caller that it
+// names, and last, under the name "", to all others if it has a freshness for them.
+func (p *Policy) Freshness(r *Rule) iter.Seq2[string, Freshness] {
+	return func(yield func(string, Freshness) bool) {
+		for _, named := range r.callers {
+			if !yield(p.entries[named.entry].name, named.freshness) {
+				return
+			}
+		}
+		if r.freshness != nil {
+			yield("", *r.freshness)
+		}
+	}
+}
 
 // Warnings describes what is valid but cannot work as written, as "name:line: cause".
 func (p *Policy) Warnings() []string { return slices.Clone(p.warnings) }

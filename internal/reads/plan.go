@@ -75,8 +75,8 @@ type Table struct {
 	Reason         string
 	// WhyPlain has a line for each thing that kept a cheaper form from the read.
 	WhyPlain string
-	// Unsupported is the reason of a refusal that the rule waived.
-	Unsupported string
+	// Unsupported is the reason of a refusal that the rule waived, and Remedy is that refusal's.
+	Unsupported, Remedy string
 }
 
 func (e *environment) newPlan(result *rewrite.Result, path Path) Plan {
@@ -95,7 +95,7 @@ func (e *environment) newPlan(result *rewrite.Result, path Path) Plan {
 			table.WhyPlain += obstacle.String() + "\n"
 		}
 		if read.Passed != nil {
-			table.Unsupported = read.Passed.Reason
+			table.Unsupported, table.Remedy = read.Passed.Reason, read.Passed.Remedy
 		}
 		if !listed[table] {
 			listed[table] = true
@@ -142,7 +142,8 @@ func (p *Plan) chooseWindow(result *rewrite.Result) {
 // waive lets the statement go although a table of it was not found.
 func (p *Plan) waive(rule policy.Read, missed *statement.Refusal) {
 	p.Tables = append(p.Tables, Table{
-		Caller: rule.Caller, Freshness: rule.Freshness.String(), Line: rule.Line, Reason: missed.Cause, Unsupported: missed.Reason,
+		Caller: rule.Caller, Freshness: rule.Freshness.String(), Line: rule.Line,
+		Reason: missed.Cause, Unsupported: missed.Reason, Remedy: missed.Remedy,
 	})
 	p.Keepable = false
 	if p.Window > 0 {

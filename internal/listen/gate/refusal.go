@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"syscall"
 
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/statement"
 )
 
@@ -59,9 +60,12 @@ func Trusts(trusted []netip.Prefix, address netip.Addr) bool { return within(tru
 
 func (t *ticket) judge(client netip.Addr) error {
 	refusal := t.refusal(t.gate.rules(), client)
+	problems, source := &t.gate.metrics.Problems, journal.SourceOf(client)
 	if refusal == nil {
+		problems.Observe(source)
 		return nil
 	}
+	problems.Observe(source, journal.Problem{Kind: journal.RefusedConnection, Reason: refusal.Reason, Cause: refusal.Cause, Remedy: refusal.Remedy})
 	t.gate.metrics.ConnectionsRefused.WithLabelValues(refusal.Reason).Inc()
 	return refusal
 }

@@ -5,10 +5,12 @@ package admin
 import (
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
@@ -20,17 +22,34 @@ import (
 type Config struct {
 	Version string
 	Metrics *metrics.Metrics
-	Policy  func() *policy.Policy
+	Cluster *pool.Cluster
+	Policy  func() PolicyState
 	Recent  func() []pipeline.Record
-	// ReloadError returns why the last reload failed, or nil.
-	ReloadError func() error
-	Cluster     *pool.Cluster
+	Shapes  func() []journal.Shape
 	// Draining reports that the proxy is stopping.
 	Draining func() bool
 	// Faults lists what else keeps the proxy from being ready.
-	Faults  func() []string
+	Faults  func() []Fault
 	Drops   func() drops.Report
 	Replica func(*pool.Upstream) replicas.Status
+}
+
+// PolicyState is the policy in force, and how it came to be.
+type PolicyState struct {
+	*policy.Policy
+	Loaded time.Time
+	// ReloadError is why the last reload failed, or nil.
+	ReloadError error
+	// NeedsRestart names the keys whose new values are not in force.
+	NeedsRestart []string
+	// Baseline is where the page's counts begin.
+	Baseline *Baseline
+}
+
+// Fault is something beside the upstreams that keeps the proxy from being ready.
+type Fault struct {
+	Summary string // for /readyz, which anyone may ask
+	Cause   error  // with its remedy
 }
 
 // New returns the handler of the admin port.

@@ -2,7 +2,9 @@ package admin
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"embed"
+	"encoding/base64"
 	"html/template"
 	"net/http"
 	"strings"
@@ -14,20 +16,31 @@ import (
 	"chproxy-dedup/internal/tools/look"
 )
 
-//go:embed status.html
-var files embed.FS
+var (
+	//go:embed status.html rows.html
+	templates embed.FS
+	//go:embed status.css
+	styles string
+	//go:embed refresh.js
+	script string
+)
 
 var page = template.Must(template.New("status.html").Funcs(template.FuncMap{
-	"styles":    look.Styles,
-	"count":     formatCount,
-	"rows":      func(n uint64) string { return formatCount(float64(n)) },
-	"duration":  formatDuration,
-	"deadPorts": deadPorts,
-	"join":      strings.Join,
-}).ParseFS(files, "status.html"))
+	"styles":   func() template.CSS { return look.Styles() + template.CSS(styles) },
+	"script":   func() template.JS { return template.JS(script) },
+	"count":    formatCount,
+	"percent":  formatPercent,
+	"duration": formatDuration,
+	"when":     formatTime,
+	"join":     strings.Join,
+}).ParseFS(templates, "*.html"))
 
-// The page has no script and loads nothing, whatever text ends up in it.
-const contentPolicy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+// contentPolicy lets the page run its own script and fetch itself, and nothing else, whatever text ends up in it.
+var contentPolicy = func() string {
+	digest := sha256.Sum256([]byte(script))
+	return "default-src 'none'; script-src 'sha256-" + base64.StdEncoding.EncodeToString(digest[:]) + "'; connect-src 'self'; " +
+		"style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+}()
 
 func (c *Config) serveStatus(w http.ResponseWriter, r *http.Request) {
 	current := c.Policy()
@@ -38,7 +51,7 @@ func (c *Config) serveStatus(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var body bytes.Buffer
-	shown, err := c.status(current, guarded || isLocal(r), r.URL.Query().Get("q"))
+	shown, err := c.status(current, viewOf(r.URL.Query(), guarded || isLocal(r)))
 	if err == nil {
 		err = page.Execute(&body, shown)
 	}
@@ -54,7 +67,20 @@ func (c *Config) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 var english = message.NewPrinter(language.English)
 
-func formatCount(n float64) string { return english.Sprintf("%.0f", n) }
+// formatCount takes any kind of number.
+func formatCount(n any) string {
+	if fraction, ok := n.(float64); ok {
+		return english.Sprintf("%.0f", fraction)
+	}
+	return english.Sprintf("%d", n)
+}
+
+func formatPercent(fraction float64) string {
+	if fraction > 0 && fraction < 0.001 {
+		return "<0.1%"
+	}
+	return strings.TrimSuffix(english.Sprintf("%.1f", 100*fraction), ".0") + "%"
+}
 
 func formatDuration(d time.Duration) string {
 	if d < 100*time.Microsecond {
@@ -65,4 +91,9 @@ func formatDuration(d time.Duration) string {
 		number, unit = 1000*number, " ms"
 	}
 	return strings.TrimSuffix(english.Sprintf("%.1f", number), ".0") + unit
+}
+
+// formatTime leaves out today's date.
+func formatTime(t time.Time) string {
+	return strings.TrimPrefix(t.UTC().Format(time.DateTime), time.Now().UTC().Format(time.DateOnly)+" ")
 }

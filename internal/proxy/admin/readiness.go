@@ -44,5 +44,8 @@ func (c *Config) notReady() (causes []string) {
 	if !slices.ContainsFunc(c.Cluster.Upstreams(), func(u *pool.Upstream) bool { return deadPorts(u) == nil }) {
 		causes = append(causes, "no upstream is up")
 	}
-	return append(causes, c.Faults()...)
+	for _, fault := range c.Faults() {
+		causes = append(causes, fault.Summary)
+	}
+	return causes
 }

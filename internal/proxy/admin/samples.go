@@ -18,12 +18,57 @@ type samples map[string]series
 
 type series []*dto.Metric
 
-func gather(m *metrics.Metrics) (samples, error) {
+// Baseline is the moment at which the page's counts begin. It is immutable.
+type Baseline struct {
+	Time time.Time
+	// Event is what happened then, as in "the dry run ended".
+	Event  string
+	values map[string]*dto.Metric // by seriesKey
+}
+
+// NewBaseline makes the page count from now on. The metrics themselves go on as they are.
+func NewBaseline(m *metrics.Metrics, event string) *Baseline {
+	b := &Baseline{Time: time.Now(), Event: event, values: map[string]*dto.Metric{}}
+	all, _ := gather(m, new(Baseline)) // an error shows on the page
+	for name, one := range all {
+		for _, metric := range one {
+			b.values[seriesKey(name, metric)] = metric
+		}
+	}
+	return b
+}
+
+func seriesKey(name string, metric *dto.Metric) string {
+	key := []string{name}
+	for _, pair := range metric.GetLabel() {
+		key = append(key, pair.GetValue())
+	}
+	return strings.Join(key, "\x00")
+}
+
+// subtract takes the baseline off a counter or a histogram, and reports whether nothing is left.
+func (b *Baseline) subtract(name string, metric *dto.Metric) (empty bool) {
+	before := b.values[seriesKey(name, metric)]
+	if counter := metric.GetCounter(); counter != nil {
+		*counter.Value -= before.GetCounter().GetValue()
+		return counter.GetValue() == 0
+	}
+	if now, then := metric.GetHistogram(), before.GetHistogram(); then != nil {
+		*now.SampleCount -= then.GetSampleCount()
+		*now.SampleSum -= then.GetSampleSum()
+		for i, bucket := range now.GetBucket() {
+			*bucket.CumulativeCount -= then.GetBucket()[i].GetCumulativeCount()
+		}
+	}
+	return false
+}
+
+func gather(m *metrics.Metrics, since *Baseline) (samples, error) {
 	families, err := m.Registry.Gather()
 	all := samples{}
 	for _, family := range families {
 		if name, ours := strings.CutPrefix(family.GetName(), metrics.Prefix); ours {
-			all[name] = family.GetMetric()
+			all[name] = slices.DeleteFunc(family.GetMetric(), func(metric *dto.Metric) bool { return since.subtract(name, metric) })
 		}
 	}
 	return all, err
@@ -45,10 +90,24 @@ func (s series) by(label string) map[string]series {
 // values returns the values that a label takes, in order.
 func (s series) values(label string) []string { return slices.Sorted(maps.Keys(s.by(label))) }
 
-// sum adds up counters.
+type labelled struct {
+	Label string
+	Sum   float64
+}
+
+// sums adds up the series for each value of a label, in order.
+func (s series) sums(label string) (sums []labelled) {
+	groups := s.by(label)
+	for _, value := range s.values(label) {
+		sums = append(sums, labelled{value, groups[value].sum()})
+	}
+	return sums
+}
+
+// sum adds up counters or gauges.
 func (s series) sum() (total float64) {
 	for _, metric := range s {
-		total += metric.GetCounter().GetValue()
+		total += metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
 	}
 	return total
 }

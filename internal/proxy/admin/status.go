@@ -2,41 +2,44 @@ package admin
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
-	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
 
 // status is all that the page shows.
 type status struct {
+	view
 	Version  string
 	Now      time.Time
 	NotReady []string
-	DryRun   bool
-	// Trusted is set for a viewer on this host or logged in. Any other learns
-	// no table's name that /metrics does not give away, and sees no statement.
-	Trusted   bool
-	Total     traffic
-	Inserts   insertTotals
-	Warnings  []string
+	Policy   PolicyState
+
+	Total    traffic
+	Inserts  insertTotals
+	Warnings []warning
+	Problems []problemGroup
+	Answers  answerTotals
+
+	Shapes    list[journal.Shape]
+	Tables    list[tableRow]
+	Callers   list[traffic]
 	Upstreams []upstreamRow
-	Callers   []traffic
-	Tables    []tableRow
-	Drops     drops.Report
-	Filter    string
-	Recent    []pipeline.Record
+	Drops     list[dropRow]
+	Rules     list[ruleRow]
+	Lookup    *lookup
+	Recent    list[pipeline.Record]
 }
 
 type upstreamRow struct {
 	*pool.Upstream
-	Replica replicas.Status
+	DeadPorts []string
+	Replica   replicas.Status
 }
 
 // traffic is the statements of one caller, or of all.
@@ -46,47 +49,67 @@ type traffic struct {
 	Plain, Exact                               *latency // of untouched and of rewritten statements
 }
 
-type insertTotals struct{ All, Deduplicated, Unprotected float64 }
-
-// tableRow is a table, or a pattern that stands for its tables without a row of their own.
-type tableRow struct {
-	Name       string
-	Pattern    bool
-	Freshness  []policy.Freshness // in the order of status.Callers
-	Token      policy.Token
-	Strategies []string
-	Rewrites   float64
-	MeanTime   time.Duration
-	MeanRows   float64
-	Inserts    float64
+type insertTotals struct {
+	All, Deduplicated, Unprotected float64
+	// DropsUnknown tells that the server may have dropped more.
+	DropsUnknown bool
 }
 
-func (c *Config) status(current *policy.Policy, trusted bool, words string) (*status, error) {
-	all, err := gather(c.Metrics)
+// answerTotals tell where the answers to reads came from, and why others could not be kept.
+type answerTotals struct {
+	Answers, Megabytes float64
+	Lookups, Unkept    []labelled
+}
+
+// dropRow is the latest dropped inserts of one table and cause.
+type dropRow struct {
+	drops.Drop // the newest
+	QueryIDs   []string
+}
+
+func (c *Config) status(current PolicyState, v view) (*status, error) {
+	all, err := gather(c.Metrics, current.Baseline)
 	if err != nil {
 		return nil, err
 	}
-	queries, durations := all["queries_total"], all["query_duration_seconds"]
+	queries, durations, dropped := all["queries_total"], all["query_duration_seconds"], c.Drops()
 	s := &status{
-		Version: c.Version, Now: time.Now(), NotReady: c.notReady(), DryRun: current.DryRun, Trusted: trusted,
-		Total:    trafficOf("", queries, durations),
-		Inserts:  insertTotals{all["inserts_total"].sum(), all["inserts_deduplicated_total"].sum(), all["inserts_unprotected_total"].sum()},
-		Drops:    c.Drops(),
-		Warnings: slices.Concat(c.policyWarnings(current, trusted), trafficWarnings(all)),
+		view: v, Version: c.Version, Now: time.Now(), NotReady: c.notReady(), Policy: current,
+		Total: trafficOf("", queries, durations),
+		Inserts: insertTotals{
+			all["inserts_total"].sum(), all["inserts_deduplicated_total"].sum(), all["inserts_unprotected_total"].sum(), dropped.Unchecked > 0,
+		},
+		Answers: answerTotals{
+			all["cache_answers"].sum(), all["cache_bytes"].sum() / 1e6,
+			all["cache_lookups_total"].sums("result"), all["cache_unkept_total"].sums("reason"),
+		},
+		Callers: pick(v, "callers", "caller", callerRows(queries, durations)),
 	}
 	for _, upstream := range c.Cluster.Upstreams() {
-		s.Upstreams = append(s.Upstreams, upstreamRow{upstream, c.Replica(upstream)})
+		s.Upstreams = append(s.Upstreams, upstreamRow{upstream, deadPorts(upstream), c.Replica(upstream)})
 	}
-	callers := current.Callers()
-	queriesBy, durationsBy := queries.by("caller"), durations.by("caller")
-	for _, who := range callers {
-		s.Callers = append(s.Callers, trafficOf(who.Name(), queriesBy[who.Name()], durationsBy[who.Name()]))
-	}
-	s.Tables = tableRows(current, callers, all, trusted)
-	if trusted {
-		s.Filter, s.Recent = words, filter(c.Recent(), words)
+	s.Warnings = slices.Concat(c.faultWarnings(), upstreamWarnings(s.Upstreams), policyWarnings(current, v), dropWarnings(dropped))
+	s.Problems = problemGroups(c.Metrics.Problems.Groups(s.Now), v)
+	rules := newRuleBook(current.Policy)
+	s.Tables = pick(v, "tables", "table", tableRows(rules, all, v.Trusted))
+	if v.Trusted {
+		s.Shapes = pick(v, "shapes", "shape", c.Shapes())
+		s.Drops = pick(v, "drops", "drop", dropRows(dropped.Recent))
+		s.Rules = pick(v, "rules", "rule", rules.rows())
+		s.Recent = pick(v, "recent", "statement", c.Recent())
+		s.Lookup = rules.lookUp(v.Table, v.Caller)
 	}
 	return s, nil
+}
+
+// callerRows has the callers who have sent a statement, the busiest first.
+func callerRows(queries, durations series) (rows []traffic) {
+	times := durations.by("caller")
+	for name, own := range queries.by("caller") {
+		rows = append(rows, trafficOf(name, own, times[name]))
+	}
+	slices.SortFunc(rows, func(a, b traffic) int { return cmp.Or(cmp.Compare(b.All, a.All), cmp.Compare(a.Name, b.Name)) })
+	return rows
 }
 
 func trafficOf(name string, queries, durations series) traffic {
@@ -100,77 +123,15 @@ func trafficOf(name string, queries, durations series) traffic {
 	}
 }
 
-// tableRows never asks the catalog: the viewer has no ClickHouse login to ask it with.
-func tableRows(current *policy.Policy, callers []policy.Identity, all samples, trusted bool) []tableRow {
-	rewrites, inserts := all["rewrites_total"].by("table"), all["inserts_total"].by("table")
-	spent, read := all["rewrite_seconds_total"].by("table"), all["rewrite_read_rows_total"].by("table")
-	names := slices.Concat(slices.Collect(maps.Keys(rewrites)), slices.Collect(maps.Keys(inserts)))
-	if trusted {
-		for _, rule := range current.Rules() {
-			names = append(names, rule.String())
+func dropRows(recent []drops.Drop) (rows []dropRow) {
+	for _, drop := range recent {
+		at := slices.IndexFunc(rows, func(row dropRow) bool {
+			return row.Table == drop.Table && row.User == drop.User && row.Cause == drop.Cause
+		})
+		if at < 0 {
+			at, rows = len(rows), append(rows, dropRow{Drop: drop})
 		}
-	}
-	slices.SortFunc(names, func(a, b string) int { return cmp.Compare(starsLast(a), starsLast(b)) })
-	var rows []tableRow
-	for _, name := range slices.Compact(names) {
-		database, table, ok := strings.Cut(name, ".")
-		if !ok {
-			continue // inserts whose table is not known
-		}
-		row := tableRow{
-			Name: name, Pattern: strings.Contains(name, "*"), Token: current.Insert(database, table).Token,
-			Strategies: rewrites[name].values("strategy"), Rewrites: rewrites[name].sum(), Inserts: inserts[name].sum(),
-		}
-		if row.Rewrites > 0 {
-			row.MeanTime, row.MeanRows = seconds(spent[name].sum()/row.Rewrites), read[name].sum()/row.Rewrites
-		}
-		for _, who := range callers {
-			row.Freshness = append(row.Freshness, who.Read(database, table).Freshness)
-		}
-		rows = append(rows, row)
+		rows[at].QueryIDs = append(rows[at].QueryIDs, drop.QueryID)
 	}
 	return rows
-}
-
-// starsLast is a sort key that puts a pattern after the tables that it takes in.
-func starsLast(name string) string { return strings.ReplaceAll(name, "*", "\xff") }
-
-// policyWarnings may quote the policy file, so only a trusted viewer gets their text.
-func (c *Config) policyWarnings(current *policy.Policy, trusted bool) []string {
-	var warnings []string
-	if err := c.ReloadError(); err != nil {
-		warning := "The last reload failed, and the old policy stays."
-		if trusted {
-			warning += "\n" + err.Error()
-		}
-		warnings = append(warnings, warning)
-	}
-	if trusted {
-		warnings = append(warnings, current.Warnings()...)
-	}
-	return warnings
-}
-
-func trafficWarnings(all samples) []string {
-	var warnings []string
-	for _, kind := range []struct{ metric, what string }{
-		{"unsupported_passed_total", "Exact reads let through unchanged"},
-		{"latest_unchecked_total", "Reads served without a check that the replica is in step"},
-		{"refusals_total", "Statements refused"},
-		{"inserts_outcome_unknown_total", "Inserts with an unknown outcome"},
-		{"inserts_unprotected_total", "Inserts unprotected against a retry"},
-	} {
-		tables := all[kind.metric].by("table")
-		for _, table := range slices.Sorted(maps.Keys(tables)) {
-			warning := kind.what + ": " + formatCount(tables[table].sum())
-			if table != "" {
-				warning += " on " + table
-			}
-			if reasons := tables[table].values("reason"); len(reasons) > 0 {
-				warning += " (" + strings.Join(reasons, ", ") + ")"
-			}
-			warnings = append(warnings, warning)
-		}
-	}
-	return warnings
 }

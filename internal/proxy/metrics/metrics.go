@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"chproxy-dedup/internal/proxy/journal"
 )
 
 // Prefix starts the name of each of the proxy's metrics.
@@ -17,24 +19,26 @@ const Prefix = "chproxy_dedup_"
 // Metrics belong to one proxy, so that several can share a process.
 type Metrics struct {
 	Registry *prometheus.Registry
+	// Problems has the causes and remedies behind the counts, for the status page.
+	Problems journal.Problems
 
 	Queries        *prometheus.CounterVec   // protocol, caller, outcome
 	QueryDuration  *prometheus.HistogramVec // protocol, caller, outcome
 	QueryErrors    *prometheus.CounterVec   // protocol, caller
-	Refusals       *prometheus.CounterVec   // table, caller, reason
-	Unsupported    *prometheus.CounterVec   // table, caller, reason
+	Refusals       *ByTable                 // caller, reason
+	Unsupported    *ByTable                 // caller, reason
 	ReadPaths      *prometheus.CounterVec   // path
-	Rewrites       *prometheus.CounterVec   // table, caller, strategy
-	RewriteForms   *prometheus.CounterVec   // table, form
-	RewriteSeconds *prometheus.CounterVec   // table, caller
-	RewriteRows    *prometheus.CounterVec   // table, caller
-	RewriteBytes   *prometheus.CounterVec   // table, caller
+	Rewrites       *ByTable                 // caller, strategy
+	RewriteForms   *ByTable                 // form
+	RewriteSeconds *ByTable                 // caller
+	RewriteRows    *ByTable                 // caller
+	RewriteBytes   *ByTable                 // caller
 
-	Inserts             *prometheus.CounterVec // table, token
-	InsertsDeduplicated *prometheus.CounterVec // table
-	InsertsUnprotected  *prometheus.CounterVec // table, reason
-	InsertReplays       *prometheus.CounterVec // table
-	InsertsUnknown      *prometheus.CounterVec // table
+	Inserts             *ByTable // token
+	InsertsDeduplicated *ByTable
+	InsertsUnprotected  *ByTable // reason
+	InsertReplays       *ByTable
+	InsertsUnknown      *ByTable
 
 	CacheLookups       *prometheus.CounterVec // result
 	CacheUnkept        *prometheus.CounterVec // reason
@@ -59,20 +63,20 @@ func New() *Metrics {
 		Buckets: []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
 	}, []string{"protocol", "caller", "outcome"})
 	m.QueryErrors = m.counter("query_errors_total", "Statements that ended in an error other than the proxy's refusal.", "protocol", "caller")
-	m.Refusals = m.counter("refusals_total", "Statements that the proxy refused, by cause.", "table", "caller", "reason")
-	m.Unsupported = m.counter("unsupported_passed_total", "Exact reads that could not be made exact, and were let through by `unsupported: pass`.", "table", "caller", "reason")
+	m.Refusals = m.byTable("refusals_total", "Statements that the proxy refused, by cause.", "caller", "reason")
+	m.Unsupported = m.byTable("unsupported_passed_total", "Exact reads that could not be made exact, and were let through by `unsupported: pass`.", "caller", "reason")
 	m.ReadPaths = m.counter("read_plans_total", "Reads, by how the tables in them were established.", "path")
-	m.Rewrites = m.counter("rewrites_total", "Statements in which a table was deduplicated.", "table", "caller", "strategy")
-	m.RewriteForms = m.counter("rewrite_forms_total", "Statements in which a table was deduplicated, by the form of the SQL.", "table", "form")
-	m.RewriteSeconds = m.counter("rewrite_seconds_total", "Time of the statements in which a table was deduplicated.", "table", "caller")
-	m.RewriteRows = m.counter("rewrite_read_rows_total", "Rows read by the statements in which a table was deduplicated.", "table", "caller")
-	m.RewriteBytes = m.counter("rewrite_read_bytes_total", "Bytes read by the statements in which a table was deduplicated.", "table", "caller")
+	m.Rewrites = m.byTable("rewrites_total", "Statements in which a table was deduplicated.", "caller", "strategy")
+	m.RewriteForms = m.byTable("rewrite_forms_total", "Statements in which a table was deduplicated, by the form of the SQL.", "form")
+	m.RewriteSeconds = m.byTable("rewrite_seconds_total", "Time of the statements in which a table was deduplicated.", "caller")
+	m.RewriteRows = m.byTable("rewrite_read_rows_total", "Rows read by the statements in which a table was deduplicated.", "caller")
+	m.RewriteBytes = m.byTable("rewrite_read_bytes_total", "Bytes read by the statements in which a table was deduplicated.", "caller")
 
-	m.Inserts = m.counter("inserts_total", "INSERT statements, by the origin of their deduplication token.", "table", "token")
-	m.InsertsDeduplicated = m.counter("inserts_deduplicated_total", "Inserts that the server dropped, whole or in part, as repeats.", "table")
-	m.InsertsUnprotected = m.counter("inserts_unprotected_total", "Inserts whose retry may be stored twice, by cause.", "table", "reason")
-	m.InsertReplays = m.counter("insert_replays_total", "Times that the proxy sent a spooled insert again.", "table")
-	m.InsertsUnknown = m.counter("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.", "table")
+	m.Inserts = m.byTable("inserts_total", "INSERT statements, by the origin of their deduplication token.", "token")
+	m.InsertsDeduplicated = m.byTable("inserts_deduplicated_total", "Inserts that the server dropped, whole or in part, as repeats.")
+	m.InsertsUnprotected = m.byTable("inserts_unprotected_total", "Inserts whose retry may be stored twice, by cause.", "reason")
+	m.InsertReplays = m.byTable("insert_replays_total", "Times that the proxy sent a spooled insert again.")
+	m.InsertsUnknown = m.byTable("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.")
 
 	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window or a check, by where the answer came from.", "result")
 	m.CacheUnkept = m.counter("cache_unkept_total", "Reads with a freshness window, or worth a check, whose answer serves no other read, by cause.", "reason")

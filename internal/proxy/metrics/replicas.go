@@ -4,12 +4,15 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"chproxy-dedup/internal/proxy/journal"
 )
 
 // Replicas count the checks behind `consistency: latest`.
 type Replicas struct {
 	Checks    *prometheus.CounterVec // upstream, result
-	Unchecked *prometheus.CounterVec // table
+	Unchecked *ByTable
+	Problems  *journal.Problems
 }
 
 // ReplicaState sums up one upstream's replicated tables.
@@ -33,7 +36,8 @@ func (m *Metrics) WatchReplicas(read func() []ReplicaState) *Replicas {
 	})
 	return &Replicas{
 		Checks:    m.counter("replica_checks_total", "Times that a replica was asked to catch up on a table.", "upstream", "result"),
-		Unchecked: m.counter("latest_unchecked_total", "Exact reads of a table with a quorum whose replica could not be checked.", "table"),
+		Unchecked: m.byTable("latest_unchecked_total", "Exact reads of a table with a quorum whose replica could not be checked."),
+		Problems:  &m.Problems,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/ClickHouse/ch-go"
 
 	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
@@ -64,18 +65,28 @@ func (j *Job) refusalFor(err error) *statement.Refusal {
 	return nil
 }
 
+// loginErrors are the server's answers to a login that is not valid.
+var loginErrors = []proto.Error{
+	proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser, proto.ErrIPAddressNotAllowed,
+}
+
 // refusalOf also gives a reason to the errors that came up while deciding.
+// It returns nil for a wrong login, which fails on a direct connection too.
 func refusalOf(err error) *statement.Refusal {
-	refusal, refused := statement.AsRefusal(err)
-	switch {
-	case refused:
+	if refusal, refused := statement.AsRefusal(err); refused {
 		return refusal
-	case ch.IsException(err):
-		return statement.ServerError.Because("")
-	case errors.Is(err, context.Canceled):
-		return statement.ClientGone.Because("")
 	}
-	return statement.CatalogUnavailable.Because("")
+	exception, fromServer := ch.AsException(err)
+	switch {
+	case fromServer && slices.Contains(loginErrors, exception.Code):
+		return nil
+	case fromServer:
+		// Its text is left out, since it may quote literals.
+		return statement.ServerError.Because("ClickHouse answered a query that the proxy needs for planning with %s", exception.Code.String())
+	case errors.Is(err, context.Canceled):
+		return statement.ClientGone.Because("the client left")
+	}
+	return statement.CatalogUnavailable.Because("%s", err)
 }
 
 // resultOf notes the refusal, if err is one.
@@ -87,6 +98,7 @@ func (j *Job) resultOf(err error) Result {
 	if errors.Is(err, context.Canceled) {
 		return Result{Abandoned: true}
 	}
+	j.failure, _ = statement.AsRefusal(err)
 	result := Result{Failed: err != nil}
 	if exception, ok := ch.AsException(err); ok {
 		result.Code = exception.Code
@@ -115,6 +127,7 @@ func (j *Job) Finish(result Result) {
 	}
 	j.count(record)
 	j.pipeline.recent.add(record)
+	j.updateJournal(record, result)
 	j.log(record)
 }
 
@@ -173,16 +186,16 @@ func (j *Job) record(result Result) Record {
 		Time:     j.began,
 		Duration: time.Since(j.began),
 		Protocol: j.stmt.Protocol,
-		User:     clip(j.stmt.Login.User),
+		User:     journal.Clip(j.stmt.Login.User),
 		Caller:   j.caller,
-		QueryID:  clip(cmp.Or(j.QueryID, j.stmt.QueryID)),
+		QueryID:  journal.Clip(cmp.Or(j.QueryID, j.stmt.QueryID)),
 		Outcome:  j.outcome(),
 		RowsRead: result.RowsRead,
 		Failed:   result.Failed,
 		DryRun:   j.Policy.DryRun && j.decided,
 	}
 	if j.text != nil {
-		record.SQL = clip(j.text.Redacted(j.upstream != nil && !result.Failed, maxRecordText))
+		record.SQL = journal.Clip(j.text.Redacted(j.upstream != nil && !result.Failed, journal.MaxText))
 	}
 	if len(j.tables()) > 0 {
 		record.Line = j.decidingTable().Line
@@ -194,14 +207,24 @@ func (j *Job) record(result Result) Record {
 	}
 	if j.refusal != nil {
 		record.Reason = j.refusal.Label(j.stmt.Protocol)
+		record.Cause, record.Remedy = j.withoutValues(j.refusal.Cause), j.withoutValues(j.refusal.Remedy)
 		if j.refusal.Table != "" {
-			record.Tables = []TableRecord{{Name: clip(j.refusal.Table)}}
+			record.Tables = []TableRecord{{Name: journal.Clip(j.refusal.Table)}}
 		}
 	}
 	return record
 }
 
-// log leaves out the text of errors, in which the server may quote literals.
+// withoutValues makes a message fit for the log and the status page. It leaves out the
+// statement's strings, and the text of the server's exception, which may quote rows.
+func (j *Job) withoutValues(message string) string {
+	message, _, _ = strings.Cut(message, ": DB::Exception")
+	if j.text != nil {
+		message = j.text.HideStrings(message)
+	}
+	return journal.Clip(message)
+}
+
 func (j *Job) log(record Record) {
 	level := slog.LevelDebug
 	if record.Outcome == Refused || record.DryRun && record.Outcome != Untouched {
@@ -215,8 +238,13 @@ func (j *Job) log(record Record) {
 	for _, table := range record.Tables {
 		tables = append(tables, table.Name)
 	}
-	log.Log(context.Background(), level, "statement",
+	attributes := []any{
 		"outcome", record.Outcome, "dry_run", record.DryRun, "reason", record.Reason, "tables", strings.Join(tables, ","),
 		"rules", j.rules(), "protocol", record.Protocol, "user", record.User, "caller", record.Caller, "query_id", record.QueryID,
-		"duration", record.Duration, "failed", record.Failed, "sql", record.SQL)
+		"duration", record.Duration, "failed", record.Failed, "sql", record.SQL,
+	}
+	if record.Outcome == Refused {
+		attributes = append(attributes, "cause", record.Cause, "remedy", record.Remedy)
+	}
+	log.Log(context.Background(), level, "statement", attributes...)
 }

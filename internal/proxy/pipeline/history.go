@@ -1,17 +1,13 @@
 package pipeline
 
 import (
-	"strings"
 	"sync"
 	"time"
 
 	"chproxy-dedup/internal/proxy/statement"
 )
 
-const (
-	historyLength = 100
-	maxRecordText = 1000
-)
+const historyLength = 100
 
 // Record is a finished statement. User, QueryID and SQL are a client's text.
 type Record struct {
@@ -24,11 +20,13 @@ type Record struct {
 	SQL      string // with literals masked, and clipped
 	Outcome  Outcome
 	Reason   string // of a refusal
-	Line     int    // of the deciding rule; 0 for a default or a hint
-	Tables   []TableRecord
-	RowsRead uint64
-	Failed   bool
-	DryRun   bool
+	// Cause and Remedy are the refusal's, without the statement's strings.
+	Cause, Remedy string
+	Line          int // of the deciding rule; 0 for a default or a hint
+	Tables        []TableRecord
+	RowsRead      uint64
+	Failed        bool
+	DryRun        bool
 }
 
 // TableRecord is a table that was deduplicated, or to blame for a refusal.
@@ -62,12 +60,4 @@ func (p *Pipeline) Recent() []Record {
 		records[age] = h.records[(h.count-1-age)%historyLength]
 	}
 	return records
-}
-
-// clip copies the start of a text, so that what it is a part of can be freed.
-func clip(text string) string {
-	if len(text) <= maxRecordText {
-		return strings.Clone(text)
-	}
-	return strings.ToValidUTF8(text[:maxRecordText], "") + "…"
 }

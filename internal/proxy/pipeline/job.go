@@ -92,6 +92,7 @@ type Job struct {
 	change   *catalog.Change
 	decided  bool
 	refusal  *statement.Refusal // in a dry run, the one that was not sent
+	failure  *statement.Refusal // an error of the proxy's own that is no refusal
 	upstream *pool.Upstream     // of the last attempt that may have arrived
 	cached   bool               // answered without a query of its own
 	finished bool

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/reads"
@@ -36,6 +37,7 @@ type Pipeline struct {
 	reads    *reads.Planner
 	replicas *replicas.Router
 	recent   history
+	shapes   journal.Shapes
 }
 
 // New returns a pipeline. It starts nothing, and needs no closing.

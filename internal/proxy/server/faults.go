@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"chproxy-dedup/internal/proxy/admin"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
@@ -21,29 +22,21 @@ const (
 	leastDescriptors = 4096
 )
 
-// fault is something beside the upstreams that keeps the proxy from being ready.
-type fault struct {
-	summary string // for /readyz, which anyone may ask
-	cause   error  // for the log
-}
-
-func (s *Server) findFaults(ctx context.Context) []fault {
+func (s *Server) findFaults(ctx context.Context) []admin.Fault {
 	current := s.policy()
-	return slices.DeleteFunc([]fault{
-		{"the catalog account cannot log in", s.checkAccount(ctx)},
-		{"the spool's folder cannot be written", checkSpool(current.Spool)},
-		{"too few file descriptors", checkDescriptors(min(neededDescriptors(current.Limits), leastDescriptors))},
-	}, func(f fault) bool { return f.cause == nil })
+	return slices.DeleteFunc([]admin.Fault{
+		{Summary: "the catalog account cannot log in", Cause: s.checkAccount(ctx)},
+		{Summary: "the spool's folder cannot be written", Cause: checkSpool(current.Spool)},
+		{Summary: "too few file descriptors", Cause: checkDescriptors(min(neededDescriptors(current.Limits), leastDescriptors))},
+	}, func(f admin.Fault) bool { return f.Cause == nil })
 }
 
 // noteFaults logs what has begun or ended since the last call. Calls must not overlap.
 func (s *Server) noteFaults(ctx context.Context) {
-	before := s.currentFaults()
-	var now []string
-	for _, found := range s.findFaults(ctx) {
-		now = append(now, found.summary)
-		if !slices.Contains(before, found.summary) {
-			s.log.Error("not ready: "+found.summary, "cause", found.cause)
+	before, now := s.currentFaults(), s.findFaults(ctx)
+	for _, found := range now {
+		if !slices.ContainsFunc(before, func(f admin.Fault) bool { return f.Summary == found.Summary }) {
+			s.log.Error("not ready: "+found.Summary, "cause", found.Cause)
 		}
 	}
 	s.faults.Store(&now)
@@ -52,7 +45,7 @@ func (s *Server) noteFaults(ctx context.Context) {
 	}
 }
 
-func (s *Server) currentFaults() []string {
+func (s *Server) currentFaults() []admin.Fault {
 	if faults := s.faults.Load(); faults != nil {
 		return *faults
 	}

@@ -84,8 +84,8 @@ func (s *Server) serve(ctx context.Context) error {
 	})
 	adminServer := &http.Server{
 		Handler: admin.New(admin.Config{
-			Version: s.options.Version, Metrics: s.metrics, Cluster: s.cluster, Policy: s.policy,
-			Recent: s.pipeline.Recent, ReloadError: s.reloadError, Draining: s.draining.Load, Faults: s.currentFaults, Drops: s.inserts.Drops,
+			Version: s.options.Version, Metrics: s.metrics, Cluster: s.cluster, Policy: s.policyState,
+			Recent: s.pipeline.Recent, Shapes: s.pipeline.Shapes, Draining: s.draining.Load, Faults: s.currentFaults, Drops: s.inserts.Drops,
 			Replica: s.pipeline.Replicas().Status,
 		}),
 		ReadHeaderTimeout: s.policy().Limits.HandshakeTimeout,

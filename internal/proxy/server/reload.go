@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"slices"
+	"strings"
 	"time"
 
+	"chproxy-dedup/internal/proxy/admin"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/policy"
 )
@@ -34,28 +37,66 @@ func (s *Server) Reload() error {
 	}
 	s.cluster.Update(next.servers)
 	s.catalog.SetAccount(next.policy.Catalog)
+	s.carryOverStatus(next)
 	old := s.current.Swap(next).policy
 	s.pipeline.Invalidate()
 
 	for _, change := range next.policy.Loosens(old) {
 		s.log.Warn("the new policy loosens a guarantee", "change", change)
 	}
-	if was, now := old.Listen, next.policy.Listen; was.Native != now.Native || was.HTTP != now.HTTP || was.Admin != now.Admin {
-		s.log.Warn("new listen addresses take effect only at a restart")
+	if keys := s.needsRestart(next.policy); keys != nil {
+		s.log.Warn("some new values take effect only at a restart", "keys", strings.Join(keys, ", "))
 	}
 	s.adopt(next.policy)
 	s.log.Info("policy reloaded")
 	return nil
 }
 
-func (s *Server) reloadError() error {
+// carryOverStatus keeps what the status page has counted, unless a dry run begins or ends.
+func (s *Server) carryOverStatus(next *loaded) {
+	old := s.current.Load()
+	if old.policy.DryRun == next.policy.DryRun {
+		next.baseline = old.baseline
+		s.metrics.Problems.Changed("the policy was reloaded", func(string) bool { return true })
+		return
+	}
+	event := "the dry run ended"
+	if next.policy.DryRun {
+		event = "the dry run began"
+	}
+	next.baseline = admin.NewBaseline(s.metrics, event)
+	s.pipeline.ResetJournal()
+}
+
+// needsRestart names the keys that are read only at the start, and have changed since.
+func (s *Server) needsRestart(p *policy.Policy) (keys []string) {
+	was, now := s.first, p
+	for key, changed := range map[string]bool{
+		"listen.native": was.Listen.Native != now.Listen.Native,
+		"listen.http":   was.Listen.HTTP != now.Listen.HTTP,
+		"listen.admin":  was.Listen.Admin != now.Listen.Admin,
+
+		"limits.handshake_timeout (for HTTP)": was.Limits.HandshakeTimeout != now.Limits.HandshakeTimeout,
+	} {
+		if changed {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+func (s *Server) policyState() admin.PolicyState {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	return s.failure
+	current := s.current.Load()
+	return admin.PolicyState{
+		Policy: current.policy, Loaded: current.time, ReloadError: s.failure, NeedsRestart: s.needsRestart(current.policy), Baseline: current.baseline,
+	}
 }
 
 func (s *Server) load() (*loaded, error) {
-	next := &loaded{policy: s.options.Policy}
+	next := &loaded{policy: s.options.Policy, time: time.Now()}
 	var err error
 	if path := s.options.PolicyFile; path != "" {
 		// Taken before the files are read, so that a change in between is seen as one.

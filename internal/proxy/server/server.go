@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/insert/spool"
 	"chproxy-dedup/internal/listen/gate"
+	"chproxy-dedup/internal/proxy/admin"
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
@@ -51,9 +53,10 @@ type Server struct {
 	sockets  sockets
 	draining atomic.Bool
 
-	faults         atomic.Pointer[[]string]
+	faults         atomic.Pointer[[]admin.Fault]
 	accountChecked *policy.Policy // used only by noteFaults
 
+	first     *policy.Policy // as the proxy started
 	current   atomic.Pointer[loaded]
 	reloading sync.Mutex  // serialises reloads, and guards the fields below
 	failure   error       // of the last reload
@@ -65,6 +68,9 @@ type loaded struct {
 	policy  *policy.Policy
 	tls     *tls.Config
 	servers []pool.Server
+	time    time.Time
+	// baseline is where the status page begins to count. It moves when a dry run begins or ends.
+	baseline *admin.Baseline
 }
 
 // Answers returns the cache of kept answers.
@@ -80,6 +86,7 @@ func Listen(options Options) (*Server, error) {
 	if s.sockets, err = bind(first.policy.Listen); err != nil {
 		return nil, err
 	}
+	s.first, first.baseline = first.policy, admin.NewBaseline(s.metrics, "the start")
 	s.current.Store(first)
 	s.cluster = pool.NewCluster(first.servers, s.log)
 	clock := cmp.Or(options.Clock, new(memo.Clock))

@@ -106,9 +106,9 @@ var (
 
 // The reasons of a statement that could not be planned. Its client gets the error that came up.
 var (
-	ServerError        = reason(Reason{Label: "server_error"})
+	ServerError        = reason(Reason{Label: "server_error", Remedy: "Look for that error in system.query_log. The client was sent its full text"})
 	ClientGone         = reason(Reason{Label: "client_gone"})
-	CatalogUnavailable = reason(Reason{Label: "catalog_unavailable"})
+	CatalogUnavailable = reason(Reason{Label: "catalog_unavailable", Remedy: "Check that the servers are up, and answer queries on their native port"})
 )
 
 // Because returns a refusal for this reason, whose cause is formatted as by fmt.Sprintf.

@@ -84,3 +84,13 @@ func (t *Text) ShapeHash() uint64 {
 	}
 	return hash.Sum64()
 }
+
+// HideStrings returns a message about the statement with ? in place of each string literal that it quotes from there.
+func (t *Text) HideStrings(message string) string {
+	for _, token := range t.Tokens {
+		if token.Kind == String {
+			message = strings.ReplaceAll(message, t.Source(token), "?")
+		}
+	}
+	return message
+}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/upstream/catalog"
@@ -93,6 +94,12 @@ func (c *catchUp) start(upstream *pool.Upstream) *effort {
 	return e
 }
 
+// checkedBy is the source of a table's gap, which depends on the grants of the login that checks.
+type checkedBy struct {
+	login *catalog.View
+	table string
+}
+
 // admit returns nil once the read may go to upstream, and accounts for the tables that go unchecked.
 func (c *catchUp) admit(upstream *pool.Upstream) error {
 	e := c.start(upstream)
@@ -101,10 +108,13 @@ func (c *catchUp) admit(upstream *pool.Upstream) error {
 		return e.err
 	}
 	for i, gap := range e.gaps {
+		table := c.tables[i].Shown
+		source := journal.SourceOf(checkedBy{c.caller.Privileged(), table})
 		if gap == nil {
+			c.metrics.Problems.Observe(source)
 			continue
 		}
-		table := c.tables[i].Shown
+		c.metrics.Problems.Observe(source, journal.Problem{Kind: journal.ReplicaUnchecked, Table: table, Cause: gap.cause, Remedy: gap.remedy})
 		c.metrics.Unchecked.WithLabelValues(metrics.Label(table)).Inc()
 		if known, _ := c.reported.ContainsOrAdd(table, struct{}{}); !known {
 			c.log.Warn("exact reads of a table with a quorum may miss acknowledged rows", "table", table, "cause", gap)

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// farBehind is the lag from which a replica is passed over.
-	farBehind = 10 * time.Second
+	// FarBehind is the lag from which a replica is passed over.
+	FarBehind = 10 * time.Second
 	// stayFor is how long after a write a client prefers that server to an equally good one.
 	stayFor = time.Minute
 	// doubtFor is how long the retry of an insert whose outcome is unknown goes to no other server.
@@ -101,7 +101,7 @@ func (t *trip) byFitness(upstreams []*pool.Upstream) []*pool.Upstream {
 			flag(writes && trouble.readOnly),
 			flag(mayLackOwn),
 			flag(trouble.readOnly),
-			bits.Len(uint(trouble.lag / farBehind)),
+			bits.Len(uint(trouble.lag / FarBehind)),
 			flag(elsewhere && recent),
 		}
 	})

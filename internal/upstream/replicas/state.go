@@ -68,7 +68,7 @@ func (s *state) completeUntil() time.Time {
 // troubleFor judges by the replicated tables that a statement names. If it
 // names none, a view or a Distributed table may lead to any.
 func (s *state) troubleFor(text *sqltext.Text, stores []*catalog.Table) trouble {
-	if !s.worst.readOnly && s.worst.lag < farBehind {
+	if !s.worst.readOnly && s.worst.lag < FarBehind {
 		return s.worst
 	}
 	var found trouble
