@@ -1,6 +1,10 @@
 package insert
 
-import "chproxy-dedup/internal/upstream/catalog"
+import (
+	"slices"
+
+	"chproxy-dedup/internal/upstream/catalog"
+)
 
 // Reason is why a retry may be stored twice. It is a metric label.
 type Reason string
@@ -33,6 +37,11 @@ const (
 	spoolBudget       Reason = "spool_budget"
 	spoolDisk         Reason = "spool_disk"
 )
+
+// InTables reports whether the reason holds for every writer of the tables.
+func (r Reason) InTables() bool {
+	return slices.Contains([]Reason{NoWindow, ViewWithoutWindow, Engine, InsertTimePartition, RandomSharding, SharedShards, ViewToDistributed}, r)
+}
 
 // Hazard is one way in which a token falls short.
 type Hazard struct {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/upstream/catalog"
@@ -98,7 +97,7 @@ func (w *watched) loggableFor(now time.Time) time.Duration { return now.Sub(w.en
 
 // Watcher is safe for concurrent use.
 type Watcher struct {
-	dropped, unchecked *prometheus.CounterVec
+	dropped, unchecked *metrics.ByTable
 	log                *slog.Logger
 	denied             *lru.Cache[deniedKey, time.Time] // until when
 
@@ -113,7 +112,7 @@ type Watcher struct {
 func NewWatcher(m *metrics.Metrics, log *slog.Logger) *Watcher {
 	denied, _ := lru.New[deniedKey, time.Time](maxDenials) // fails only for a size below one
 	return &Watcher{
-		dropped: m.InsertsDeduplicated, unchecked: m.InsertsUnchecked(), log: log, denied: denied,
+		dropped: m.InsertsDeduplicated, unchecked: m.InsertsUnchecked, log: log, denied: denied,
 		arrived: map[Log][]*watched{}, warned: map[BlindSpot]bool{},
 	}
 }

@@ -39,6 +39,7 @@ type Metrics struct {
 	InsertsUnprotected  *ByTable // reason
 	InsertReplays       *ByTable
 	InsertsUnknown      *ByTable
+	InsertsUnchecked    *ByTable // reason
 
 	CacheLookups       *prometheus.CounterVec // result
 	CacheUnkept        *prometheus.CounterVec // reason
@@ -77,6 +78,7 @@ func New() *Metrics {
 	m.InsertsUnprotected = m.byTable("inserts_unprotected_total", "Inserts whose retry may be stored twice, by cause.", "reason")
 	m.InsertReplays = m.byTable("insert_replays_total", "Times that the proxy sent a spooled insert again.")
 	m.InsertsUnknown = m.byTable("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.")
+	m.InsertsUnchecked = m.byTable("inserts_unchecked_total", "Inserts of which the proxy cannot tell whether the server dropped them.", "reason")
 
 	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window or a check, by where the answer came from.", "result")
 	m.CacheUnkept = m.counter("cache_unkept_total", "Reads with a freshness window, or worth a check, whose answer serves no other read, by cause.", "reason")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ClickHouse/ch-go"
+	"github.com/ClickHouse/ch-go/proto"
 
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/proxy/journal"

@@ -25,15 +25,15 @@ func (p *Pipeline) ResetJournal() {
 	p.shapes.Reset()
 }
 
-// sender is the source of a statement's problems. The same user's next statement of that shape shows whether they are fixed.
-type sender struct {
+// origin is the source of a statement's problems. The same user's next statement of that shape shows whether they are fixed.
+type origin struct {
 	user, caller string
 	shape        uint64
 }
 
 // updateJournal keeps what the status page needs to explain a finished statement.
 func (j *Job) updateJournal(record Record, result Result) {
-	from := sender{user: record.User, caller: record.Caller}
+	from := origin{user: record.User, caller: record.Caller}
 	if j.text != nil {
 		from.shape = j.text.ShapeHash()
 	}

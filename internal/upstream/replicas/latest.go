@@ -41,7 +41,7 @@ type effort struct {
 	upstream *pool.Upstream
 	done     chan struct{} // closed once the fields below are set
 	err      error
-	gaps     []error // for each table, why it goes unchecked
+	gaps     []*uncheckable // for each table, why it goes unchecked
 }
 
 func (r *Router) newCatchUp(ctx context.Context, request Request) *catchUp {
@@ -84,7 +84,7 @@ func (c *catchUp) start(upstream *pool.Upstream) *effort {
 	if e, started := c.efforts[upstream]; started {
 		return e
 	}
-	e := &effort{upstream: upstream, done: make(chan struct{}), gaps: make([]error, len(c.tables))}
+	e := &effort{upstream: upstream, done: make(chan struct{}), gaps: make([]*uncheckable, len(c.tables))}
 	c.efforts[upstream] = e
 	go func() {
 		e.err = c.work(e)
