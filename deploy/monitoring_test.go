@@ -65,7 +65,6 @@ func realMetrics() map[string][]string {
 	m.Watch(func() metrics.State { return metrics.State{} })
 	m.WatchReplicas(func() []metrics.ReplicaState { return nil })
 	m.WatchMemory(nil, nil)
-	m.InsertsUnchecked()
 	descriptions := make(chan *prometheus.Desc)
 	go func() {
 		m.Registry.Describe(descriptions)

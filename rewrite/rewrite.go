@@ -13,7 +13,10 @@ func Exact(request Request) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Result{SQL: done.Template.SQL(), Settings: done.Settings, Reads: done.Reads, Volatile: done.Volatile, template: done.Template}, nil
+	return &Result{
+		SQL: done.Template.SQL(), Settings: done.Settings, Reads: done.Reads,
+		Volatile: done.Volatile, Expanded: done.Expanded, template: done.Template,
+	}, nil
 }
 
 // Request is a statement, and the means to learn what it reads. Only SQL,
@@ -33,6 +36,11 @@ type Request struct {
 	// Matching lists the tables that a Merge table or merge() reads. Without
 	// it, such a read fails.
 	Matching func(Pattern) ([]Name, error)
+	// Feeders lists the materialized views that fill a table, also through a Distributed, Buffer or Alias table.
+	// Without it, a rollup that counts old versions or deleted rows goes unnoticed.
+	Feeders func(Name) ([]Name, error)
+	// Examine is Table for those views and their sources, which the statement does not read. Without it, Table is used.
+	Examine func(Name) (*Table, error)
 	// Function returns the CREATE FUNCTION of a SQL function, or "" for any other name.
 	Function func(name string) (string, error)
 	// Param returns a query parameter's value in the Escaped format.
@@ -72,6 +80,9 @@ type Result struct {
 	// Volatile says that the answer depends on more than the tables in Reads,
 	// such as a table function or a dictionary, or that it may be cut short.
 	Volatile bool
+	// Expanded says that a query stands in the place of a view or a rollup. The server
+	// does not check the caller's right to that name, which Describe has shown.
+	Expanded bool
 
 	template *splice.Template
 }

@@ -23,6 +23,7 @@ type basis struct {
 	params    map[string]param
 	estimates []*estimate
 	rights    rights
+	lineage   lineage
 	// expires is set if the plan rests on something else that the catalog does not follow.
 	expires time.Time
 	// uncacheable is set if the plan must not be cached: a table that was missing may be there next time.
@@ -64,6 +65,9 @@ func (b *basis) holds(e *environment) bool {
 		if value, ok, err := e.stmt.Param(e.ctx, name); err != nil || (param{value, ok}) != was {
 			return false
 		}
+	}
+	if same, _ := b.lineage.unchanged(e.ctx, time.Time{}); !same {
+		return false
 	}
 	same, _ := b.unchanged(e.ctx, e.view, time.Time{})
 	return same

@@ -60,7 +60,7 @@ func (e *environment) request() rewrite.Request {
 	e.basis.visible, e.basis.hidden = map[catalog.Name]*catalog.Table{}, map[catalog.Name]*catalog.Table{}
 	request := rewrite.Request{
 		SQL: e.stmt.SQL, Database: e.database, Temporary: e.temporary,
-		Rule: e.rule, Table: e.tables(), Matching: e.matching, Function: e.function, Param: e.param,
+		Rule: e.rule, Table: e.tables(), Matching: e.matching, Feeders: e.feeders, Examine: e.examine, Function: e.function, Param: e.param,
 		Setting: func(name string) rewrite.Setting {
 			e.basis.settings[name] = e.setting(name)
 			return e.basis.settings[name]
@@ -68,7 +68,7 @@ func (e *environment) request() rewrite.Request {
 		Shards: e.shards, Describe: e.describe, Lookup: e.lookUpRows, Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
 	}
 	if e.offline {
-		request.Describe, request.Cheaper = nil, nil
+		request.Describe, request.Lookup, request.Cheaper = nil, nil, nil
 	}
 	return request
 }

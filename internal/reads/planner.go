@@ -94,7 +94,13 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 	e.shape = shape{e.view, who, e.database, text.Shape(p.seed)}
 	for _, v := range p.plans.variants(e.shape) {
 		// Some forms copy a filter, so a large statement is planned for itself.
-		if len(stmt.SQL) > maxCachedBytes || !v.basis.holds(e) {
+		if len(stmt.SQL) > maxCachedBytes {
+			break
+		}
+		if err := e.refreshGrants(v, began); err != nil {
+			return nil, err
+		}
+		if !v.basis.holds(e) {
 			continue
 		}
 		if sql, ok := v.result.Apply(stmt.SQL); ok {
@@ -104,6 +110,13 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 		}
 	}
 	v, err := e.plan(text)
+	if err == nil {
+		err = e.refreshGrants(v, began)
+	}
+	if err == nil && v.expands() && !v.basis.rights.current(ctx, e.view) {
+		e.basis = basis{server: e.server, temporary: e.temporary}
+		v, err = e.plan(text)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -111,6 +124,17 @@ func (p *Planner) Plan(ctx context.Context, stmt *statement.Statement, text *sql
 		p.plans.add(e.shape, v)
 	}
 	return e.issue(v, began), nil
+}
+
+func (v *variant) expands() bool { return v.result != nil && v.result.Expanded }
+
+// refreshGrants stands in for the server's check of a view that the plan's SQL no longer names.
+// If the caller's grants have changed, no plan that rests on them holds afterwards.
+func (e *environment) refreshGrants(v *variant, arrived time.Time) error {
+	if !v.expands() || e.offline {
+		return nil
+	}
+	return e.view.RefreshGrants(e.ctx, arrived)
 }
 
 // issue returns a variant's plan for one statement.

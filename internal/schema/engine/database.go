@@ -1,5 +1,7 @@
 package engine
 
+import "strings"
+
 // Database is a database engine.
 type Database struct {
 	// External tables are described by another system, so listing their columns can be slow or fail.
@@ -11,8 +13,13 @@ type Database struct {
 // OfDatabase takes a name as system.databases has it.
 func OfDatabase(name string) Database { return databases[name] }
 
+// ExternalDatabases lists the engines that are [Database.External].
+func ExternalDatabases() []string { return strings.Fields(external) }
+
+const external = "MySQL PostgreSQL SQLite DataLakeCatalog Iceberg S3 HDFS Filesystem URL Remote RemoteSecure"
+
 var databases = byName(map[string]Database{
 	"Atomic Ordinary Memory Lazy Dictionary Backup Overlay MaterializedPostgreSQL MaterializedMySQL": {},
 	"Replicated Shared": {SpreadsDDL: true},
-	"MySQL PostgreSQL SQLite DataLakeCatalog Iceberg S3 HDFS Filesystem URL Remote RemoteSecure": {External: true},
+	external:            {External: true},
 })

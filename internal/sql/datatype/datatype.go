@@ -60,6 +60,8 @@ type Type struct {
 	Nullable, LowCardinality bool
 	// Function is the aggregate of an AggregateFunction or SimpleAggregateFunction, without its parameters.
 	Function string
+	// Parameters are that aggregate's, with their brackets, as in (0.5, 0.9).
+	Parameters string
 	// Elements are the types inside an Array, Map, Tuple, Nested or Variant, or the arguments of a State.
 	Elements []Type
 	// Field is the name of an element of a Tuple or Nested.

@@ -41,7 +41,7 @@ func parse(text *sqltext.Text, s span) Type {
 		t.LowCardinality = true
 	case t.Family == "SimpleAggregateFunction" && len(args) == 2:
 		t = parse(text, args[1])
-		t.Function = text.Raw(args[0].first)
+		t.readFunction(text, args[0])
 	default:
 		t.Class = classOf(t.Family)
 		t.readArguments(text, args)
@@ -71,6 +71,10 @@ func arguments(text *sqltext.Text, s span) (args []span, wellFormed bool) {
 	return args, true
 }
 
+func (t *Type) readFunction(text *sqltext.Text, call span) {
+	t.Function, t.Parameters = text.Raw(call.first), text.SQL[text.At(call.first).End:text.At(call.end-1).End]
+}
+
 func (t *Type) readArguments(text *sqltext.Text, args []span) {
 	if t.Is(Geometry) {
 		t.Elements = []Type{Parse("Float64")}
@@ -88,7 +92,7 @@ func (t *Type) readArguments(text *sqltext.Text, args []span) {
 		case t.Is(Instant):
 			t.Zone = text.Value(arg.first)
 		case t.Is(State) && t.Function == "":
-			t.Function = text.Raw(arg.first)
+			t.readFunction(text, arg)
 		case t.Is(Tuple|Nested) && last > arg.first && text.IsName(arg.first+1):
 			element := parse(text, span{arg.first + 1, arg.end})
 			element.Field = text.Value(arg.first)

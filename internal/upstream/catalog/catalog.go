@@ -126,6 +126,10 @@ type identity struct {
 	shelf     shelf
 	profile   atomic.Pointer[Server]       // the last one read, however old
 	refused   atomic.Pointer[accountError] // the account's last login, if it failed
+	// feeders and lastGrants are the last that were read. ownRightsChanged is when the grants were found to differ.
+	feeders          atomic.Pointer[Feeders]
+	lastGrants       atomic.Pointer[grants]
+	ownRightsChanged moment
 }
 
 // View is the catalog as one login sees it. The server's errors are *ch.Exception.

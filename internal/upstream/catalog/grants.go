@@ -78,6 +78,12 @@ func (v *View) MaySelectFromExplain(ctx context.Context) bool {
 	return err == nil && granted.explains.covers(Name{})
 }
 
+// RefreshGrants reads the login's grants by a lookup that began after since. A change moves [View.RightsSince].
+func (v *View) RefreshGrants(ctx context.Context, since time.Time) error {
+	_, err := v.grantsSince(ctx, since)
+	return err
+}
+
 func (v *View) grants(ctx context.Context) (*grants, error) {
 	return v.grantsSince(ctx, time.Time{})
 }
@@ -97,15 +103,18 @@ func (v *View) readGrants(ctx context.Context) (*grants, error) {
 		lines, err = conn.lines(ctx, showGrants(profile.roles), unhindered)
 		return err
 	})
-	// A role has been taken away or dropped since the profile was read.
-	if ch.IsErr(err, proto.ErrAccessDenied, proto.ErrUnknownRole) {
-		return new(grants), nil
-	}
-	if err != nil {
+	// These come if a role has been taken away or dropped since the profile was read.
+	if err != nil && !ch.IsErr(err, proto.ErrAccessDenied, proto.ErrUnknownRole) {
 		return nil, err
 	}
-	found := parseGrants(lines)
-	found.roles = profile.roles
+	found := new(grants)
+	if err == nil {
+		found = parseGrants(lines)
+		found.roles = profile.roles
+	}
+	if last := v.lastGrants.Swap(found); last != nil && last.digest != found.digest {
+		v.ownRightsChanged.advance(v.catalog.Now())
+	}
 	return found, nil
 }
 

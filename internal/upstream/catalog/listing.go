@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -59,17 +58,6 @@ func (v *View) readListing(ctx context.Context, filter string) (*Listing, error)
 	return &Listing{names}, nil
 }
 
-// readLocalListing leaves out the databases whose tables another system would have to list.
-func (v *View) readLocalListing(ctx context.Context) (*Listing, error) {
-	rows, err := v.Rows(ctx, nil, "SELECT [name, engine] AS fields FROM system.databases")
-	if err != nil {
-		return nil, err
-	}
-	local := []string{""}
-	for _, row := range rows {
-		if !engine.OfDatabase(row[1]).External {
-			local = append(local, row[0])
-		}
-	}
-	return v.readListing(ctx, fmt.Sprintf("database IN (%s) AND %s", quotedList(local, sqltext.QuoteString), notServers))
-}
+// localDatabases leaves out those whose tables another system would have to list, and the server's own.
+var localDatabases = "database IN (SELECT name FROM system.databases WHERE engine NOT IN (" +
+	quotedList(engine.ExternalDatabases(), sqltext.QuoteString) + ")) AND " + notServers

@@ -22,7 +22,7 @@ func (v *View) RightsSince(ctx context.Context, life time.Duration) time.Time {
 	if c.watchesRights(ctx) {
 		life = watchedAge
 	}
-	return latest(c.since(life), c.rightsChanged.get())
+	return latest(c.since(life), latest(c.rightsChanged.get(), v.ownRightsChanged.get()))
 }
 
 // rightsQuery digests all that the server decides a user's rights by.

@@ -204,7 +204,7 @@ const maxPreloaded = maxEntries / 3
 // preload reads every local table, since a thousand of them cost the server as much as ten lookups
 // of one. A failure only leaves them to such lookups.
 func (v *View) preload(ctx context.Context, granted *grants) error {
-	listing, err := v.readLocalListing(ctx)
+	listing, err := v.readListing(ctx, localDatabases)
 	if err != nil || len(listing.Names) > maxPreloaded {
 		return err
 	}

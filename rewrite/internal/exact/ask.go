@@ -28,6 +28,13 @@ func (d *document) ask(query string) ([]string, *Refusal) {
 	if d.err != nil {
 		return nil, &Refusal{} // which the earlier error hides
 	}
+	if d.Lookup == nil {
+		return nil, &Refusal{
+			Reason: ReasonMutation,
+			Cause:  "rows must be looked up first, and the request cannot run a query",
+			Remedy: "Store the subquery's result in a table first, and read that",
+		}
+	}
 	settings := slices.Clone(d.result.Settings)
 	for _, wanted := range []Override{{"final", "0"}, {"apply_mutations_on_fly", "1"}, {"empty_result_for_aggregation_by_empty_set", "0"}} {
 		if d.maySet(wanted) {

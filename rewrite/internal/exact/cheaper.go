@@ -86,7 +86,7 @@ func (s *scope) formsRead(r *reference) forms.Read {
 	l := r.leaves[0]
 	read := forms.Read{
 		Host: formsHost{s, &choice{document: s.document, r: r, l: l}}, Document: s.formsDocument(), Source: r.source, Table: r.formsTable(),
-		Alias: s.rows, KeysStay: l.rule.KeysStayInPartition, Summed: summedColumns(r.table),
+		Alias: s.rows, KeysStay: l.rule.KeysStayInPartition || l.rule.Partitions == policy.PartitionsApart, Summed: summedColumns(r.table),
 		HidesKeys: l.tombstone != nil || l.log != nil && l.hidesKeys(), SettlesTies: l.log == nil || l.log.positions,
 	}
 	for _, pin := range l.pins {

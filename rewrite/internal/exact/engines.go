@@ -10,6 +10,7 @@ import (
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/rowexpr"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/policy"
 )
 
 // addEngineRules adds what FINAL needs to give what a merge would, less the deleted rows.
@@ -130,7 +131,7 @@ func (c *choice) orderNote() string {
 	combines := c.l.table.Traits().Combines
 	byOrder := combines == engine.Collapsing || combines == engine.Coalescing ||
 		combines == engine.Replacing && c.l.table.Roles().Version == "" && c.l.rule.Version == ""
-	if !byOrder || c.l.rule.KeysStayInPartition ||
+	if !byOrder || c.l.rule.KeysStayInPartition || c.l.rule.Partitions == policy.PartitionsApart ||
 		keys.Parse(c.l.table.SortingKey).Determines(c.l.table.PartitionKey, c.l.table.TypeOf) != keys.Never {
 		return ""
 	}

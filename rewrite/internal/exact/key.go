@@ -21,7 +21,7 @@ func KeyOf(rule policy.Read, table *Table) keys.Key {
 	case key == nil:
 		key = slices.Clone(table.Key())
 	}
-	if rule.Partitions == policy.PartitionsApart {
+	if rule.Partitions == policy.PartitionsApart && !table.Determines(key, table.PartitionKey) {
 		for _, term := range keys.Parse(table.PartitionKey) {
 			if !key.Has(term) {
 				key = append(key, term)

@@ -26,10 +26,7 @@ type versionLog struct {
 // logOf returns nil for a table that cannot be read as a log. It also reports
 // whether the log is the engine's own, so that FINAL gives the same rows.
 func logOf(l *leaf) (log *versionLog, own bool) {
-	log = &versionLog{version: l.rule.Version}
-	for _, name := range l.rule.Key {
-		log.key = append(log.key, keys.Column(name))
-	}
+	log = &versionLog{key: l.key(), version: l.rule.Version}
 	if l.tombstone != nil {
 		log.tombstones = []*tombstone.Test{l.tombstone}
 	}
@@ -40,19 +37,16 @@ func logOf(l *leaf) (log *versionLog, own bool) {
 	if l.table.Traits().Combines != engine.Replacing {
 		return nil, true
 	}
-	sortingKey, version := keys.Parse(l.table.SortingKey), l.table.Roles().Version
+	engineKey, version := KeyOf(policy.Read{Partitions: l.rule.Partitions}, l.table), l.table.Roles().Version
 	if deleted := l.table.Roles().Deleted; deleted != "" && !l.carried {
 		log.tombstones = append(log.tombstones, tombstone.Flag(deleted))
 	}
-	if log.key == nil {
-		log.key = sortingKey
-	}
-	if log.key == nil {
+	if len(log.key) == 0 {
 		return nil, true
 	}
 	log.version = cmp.Or(log.version, version)
 	log.floats = floatsOf(l.table, log.key)
-	return log, sameTerms(log.key, sortingKey) && log.version == version
+	return log, sameTerms(log.key, engineKey) && log.version == version
 }
 
 func floatsOf(table *Table, key keys.Key) (floats []string) {

@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"cmp"
 	"slices"
 
 	"chproxy-dedup/internal/sql/sqltext"
@@ -64,7 +65,10 @@ func (c *choice) choose() *Refusal {
 	case c.l.unseen != nil:
 		return c.l.unseen
 	}
-	if refusal := c.guardAnswer(); refusal != nil {
+	if refusal := cmp.Or(c.guardAnswer(), c.checkPartitionsDecided()); refusal != nil {
+		return refusal
+	}
+	if recomputed, refusal := c.planRollup(); recomputed || refusal != nil {
 		return refusal
 	}
 	if stored, refusal := c.readsStoredRows(); stored || refusal != nil {
@@ -131,8 +135,10 @@ func (c *choice) useFinal(log *versionLog) *Refusal {
 		return refusal
 	}
 	m.barrier = slices.ContainsFunc(c.r.extras, isPartColumn) || c.mayPickNearest()
+	apart := c.whyApart()
 	for _, g := range guards {
 		switch {
+		case apart != "" && slices.Contains(acrossPartitionGuards, g.safe):
 		case !g.everywhere && c.pinsItself(g.safe) || !g.needed(c):
 		case g.everywhere && c.force(g.safe):
 		case c.maySet(g.safe):
@@ -145,8 +151,12 @@ func (c *choice) useFinal(log *versionLog) *Refusal {
 			m.barrier = true
 		}
 	}
-	if dimension := c.dimension(); dimension != "" {
-		if refusal := c.keepPartitionsApart(&m, dimension); refusal != nil {
+	if apart != "" {
+		switch refusal := c.keepPartitionsApart(&m, apart); {
+		case refusal == nil:
+		case log != nil && c.useLog(log, "this user cannot set "+withinPartitions.Name) == nil:
+			return nil
+		default:
 			return refusal
 		}
 	}

@@ -54,7 +54,8 @@ func (r *reference) uniform() bool {
 	return !slices.ContainsFunc(r.leaves, func(l *leaf) bool {
 		// A Merge table keeps FINAL from a child that lacks it, but not from a shard's table.
 		spared := l.strategy != policy.StrategyFinal && addsFinal && (l.table.Collapses() || l.route.distributed)
-		return l.log != nil || len(l.values) > 0 || !slices.Equal(l.keep, r.leaves[0].keep) || spared
+		apart := len(r.leaves) > 1 && slices.Contains(l.pins, withinPartitions)
+		return l.log != nil || len(l.values) > 0 || !slices.Equal(l.keep, r.leaves[0].keep) || spared || apart
 	})
 }
 

@@ -18,6 +18,8 @@ type Request struct {
 	Rule      func(database, table string) policy.Read
 	Table     func(Name) (*Table, error)
 	Matching  func(Pattern) ([]Name, error)
+	Feeders   func(Name) ([]Name, error)
+	Examine   func(Name) (*Table, error)
 	Function  func(name string) (string, error)
 	Param     func(name string) (value string, ok bool, err error)
 	Setting   func(name string) Setting
@@ -62,6 +64,12 @@ func (r Request) withDefaults() Request {
 	if r.Matching == nil {
 		r.Matching = func(Pattern) ([]Name, error) { return nil, errors.New("the request cannot list tables") }
 	}
+	if r.Feeders == nil {
+		r.Feeders = func(Name) ([]Name, error) { return nil, nil }
+	}
+	if r.Examine == nil {
+		r.Examine = r.Table
+	}
 	if r.Function == nil {
 		r.Function = func(string) (string, error) { return "", nil }
 	}
@@ -78,9 +86,6 @@ func (r Request) withDefaults() Request {
 	}
 	if r.Rows == nil {
 		r.Rows = func(string) uint64 { return 1_000_000 }
-	}
-	if r.Lookup == nil {
-		r.Lookup = func(Lookup) ([]string, error) { return nil, errors.New("the request cannot run a query") }
 	}
 	if r.Shards == nil {
 		r.Shards = func(string) int { return 0 }

@@ -54,6 +54,9 @@ type front struct {
 	// latest is the rule that asks most of a replica.
 	latest policy.Read
 	pass   bool
+	// partitions and rollup are those of the nearest rule that sets them.
+	partitions policy.Partitions
+	rollup     policy.Rollup
 }
 
 func (f front) behind(table *Table, rule policy.Read) front {
@@ -68,6 +71,7 @@ func (f front) behind(table *Table, rule policy.Read) front {
 	}
 	f.tombstones, f.latest = append(tombstonesOf(rule), f.tombstones...), withConsistency(f.latest, rule)
 	f.pass = f.pass || rule.PassUnsupported
+	f.partitions, f.rollup = cmp.Or(rule.Partitions, f.partitions), cmp.Or(rule.Rollup, f.rollup)
 	return f
 }
 
@@ -86,6 +90,7 @@ func (f front) tighten(rule policy.Read) policy.Read {
 		rule.Strategy = f.named.Strategy
 	}
 	rule.PassUnsupported = rule.PassUnsupported || f.pass
+	rule.Partitions, rule.Rollup = cmp.Or(rule.Partitions, f.partitions), cmp.Or(rule.Rollup, f.rollup)
 	return withConsistency(rule, f.latest)
 }
 

@@ -12,6 +12,7 @@ type Result struct {
 	Settings []Override
 	Reads    []Read
 	Volatile bool
+	Expanded bool
 }
 
 // Override is a setting with the value that it must have.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/schema/rollup"
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -32,6 +33,7 @@ type rewriter struct {
 	followed  int // bytes of views' queries bound
 	steps     int
 	documents map[*bind.Binder]*document
+	judge     *rollup.Judge // made on first use
 	// forced are the settings that must have their safe value everywhere.
 	forced map[string]string
 	// rows is the alias under which added subqueries read.

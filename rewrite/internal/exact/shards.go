@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -12,7 +11,7 @@ import (
 // scattered reports whether the rows of one key may lie on several shards.
 func scattered(l *leaf) bool {
 	return slices.ContainsFunc(l.route.shardingKeys, func(shardingKey string) bool {
-		return shardingKey == "" || !l.table.Determines(keys.Parse(l.table.SortingKey), shardingKey)
+		return shardingKey == "" || !l.table.Determines(l.key(), shardingKey)
 	})
 }
 

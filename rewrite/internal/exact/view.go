@@ -69,7 +69,8 @@ func (e *expansion) findOwnTombstone(beneath bool) *Refusal {
 func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *document {
 	body := e.nested(query, syntax.Parse, e.r.source.Select)
 	body.front = e.front.behind(e.l.table, e.l.rule)
-	body.front.log, body.front.tombstones = nil, nil // they are the view's own
+	// These are the view's own.
+	body.front.log, body.front.tombstones, body.front.partitions, body.front.rollup = nil, nil, "", ""
 	body.privileged, body.survey = e.privileged || e.l.table.Declared().Definer, found
 	body.via, body.unaltered, body.arguments = e.r.source, unaltered, e.viewArguments(e.r.source)
 	if found == nil { // first, so that the values are in the text that the rewrite moves
@@ -121,7 +122,7 @@ func (e *expansion) openView(surveyed *document, found *survey, first int) *Refu
 
 // inline puts the view's query in its place, and its tables' reads in that of the survey's.
 func (e *expansion) inline(projection fragment, first int) {
-	e.result.Reads = e.result.Reads[:first]
+	e.result.Reads, e.result.Expanded = e.result.Reads[:first], true
 	body := e.viewDocument(e.l.table.Query, nil, projection == nil && !e.isLog() && e.l.tombstone == nil)
 	e.r.view = body.Whole()
 	if body.unnamed {

@@ -1,0 +1,116 @@
+package exact
+
+import (
+	"slices"
+
+	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/bind"
+	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/policy"
+)
+
+var withinPartitions = Override{acrossPartitions.Name, "1"}
+
+// acrossPartitionGuards protect a key whose rows in several partitions are one row.
+var acrossPartitionGuards = []Override{acrossPartitions, noAutomaticMerge, latePruning, noPruning}
+
+// spansPartitions reports whether the definition lets a key have rows in several partitions.
+func (l *leaf) spansPartitions() bool {
+	key := KeyOf(policy.Read{Key: l.rule.Key}, l.table)
+	return !l.keepsEveryRow() && l.table.PartitionKey != "" && !l.table.Determines(key, l.table.PartitionKey)
+}
+
+func (c *choice) checkPartitionsDecided() *Refusal {
+	if c.l.rule.Partitions != policy.PartitionsUndecided || !c.l.spansPartitions() {
+		return nil
+	}
+	return &Refusal{
+		Reason: ReasonPartitions,
+		Cause:  "a key can have rows in several partitions, and its rule does not say what that means",
+		Remedy: "Write `partitions: apart` if a key has a row of its own in each partition, or `partitions: together` if it has one row in all",
+	}
+}
+
+// whyApart says why FINAL must combine each partition on its own, and is "" if it must not.
+func (c *choice) whyApart() string {
+	if c.l.rule.Partitions == policy.PartitionsApart && c.l.spansPartitions() {
+		return "its rule says `partitions: apart`"
+	}
+	if dimension := c.dimension(); dimension != "" {
+		return dimension + " is in its partition key and not in its sorting key"
+	}
+	return ""
+}
+
+// dimension returns a column that the statement reads, and that a rollup has in its partition key alone, or else "".
+// Merges never add up across partitions, but FINAL does, and gives the total to one of them.
+// Under PARTITION BY day ORDER BY site, this has one day for each site:
+//
+//	SELECT day, sum(views) FROM totals FINAL GROUP BY day
+func (c *choice) dimension() string {
+	table := c.l.table
+	combines := table.Traits().Combines
+	if combines != engine.Summing && combines != engine.Aggregating || c.r.source.Final || c.r.source.In ||
+		c.l.rule.KeysStayInPartition || c.l.rule.Partitions != "" {
+		return ""
+	}
+	sorted := keys.Parse(table.SortingKey).Columns()
+	for _, name := range keys.Parse(table.PartitionKey).Columns() {
+		if !slices.Contains(sorted, name) && table.Type(name).Function == "" && c.readsColumn(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+// readsColumn reports whether the statement uses a column of the table, or an ALIAS column that is made from it.
+func (c *choice) readsColumn(name string) bool {
+	return slices.ContainsFunc(c.l.table.Columns, func(column Column) bool {
+		alias := c.l.table.SpellOut(column.Name)
+		if column.Name != name && (alias == nil || !slices.Contains(alias.Columns, name)) {
+			return false
+		}
+		return c.usesColumn(c.r.source, column.Name)
+	})
+}
+
+// usesColumn reports whether a SELECT names a column of its source, or a * hands it to the result or to a SELECT that uses it.
+func (d *document) usesColumn(source *syntax.Source, column string) bool {
+	s := source.Select
+	if source.In || !d.spend(s.Span.End-s.Span.First) {
+		return false
+	}
+	isStar := func(e *syntax.Expr) bool { return e.Kind == syntax.Asterisk }
+	if d.bound.Uses(slices.DeleteFunc(s.Roots(), isStar)...).May(source, column) {
+		return true
+	}
+	outputs := d.bound.Outputs(s)
+	passes := func(o bind.Output) bool {
+		return o.TableUses().May(source, column) || o.Column.Source == source && o.Column.Name == column
+	}
+	if !outputs.Open && !slices.ContainsFunc(outputs.List, passes) {
+		return false
+	}
+	return s.Parent == nil || slices.ContainsFunc(d.readersOf(s.Query), func(reader *syntax.Source) bool { return d.usesColumn(reader, column) })
+}
+
+// keepPartitionsApart has FINAL combine what a merge would, and no more.
+func (c *choice) keepPartitionsApart(m *method, why string) *Refusal {
+	pins := []Override{withinPartitions}
+	// The server would also skip single parts, unless all parts of a partition have the same value.
+	if partition := keys.Parse(c.l.table.PartitionKey); !partition.HasColumns(partition.Columns()) && c.mayPrunePartitions() {
+		pins = append(pins, noPruning)
+	}
+	if slices.ContainsFunc(pins, func(pin Override) bool { return !c.maySet(pin) }) {
+		return &Refusal{
+			Reason: ReasonSetting,
+			Cause:  why + ", so FINAL must not combine rows of different partitions, and this user cannot set " + withinPartitions.Name,
+			Remedy: "Make that setting and " + noPruning.Name + " changeable, or add the partition key's columns to ORDER BY",
+		}
+	}
+	c.survey.obstruct("a table beneath it keeps its partitions apart")
+	m.pins = append(m.pins, pins...)
+	m.reason += "; " + why + ", so each partition is combined on its own"
+	return nil
+}
