@@ -68,6 +68,7 @@ var tables = map[string]rewrite.Table{
 	"r":           replacing,
 	"history":     replacing,
 	"events":      appended,
+	"keyless":     stored("MergeTree", columns("k UInt32", "_peerdb_is_deleted UInt8")),
 	"log":         appended,
 	"replicated":  stored("ReplicatedReplacingMergeTree", ksv, "v"),
 	"deleting":    stored("ReplacingMergeTree", columns("k UInt32", "v UInt32", "gone UInt8"), "v", "gone"),
@@ -103,6 +104,8 @@ var tables = map[string]rewrite.Table{
 	"v_scalar":  view("SELECT k, s, (SELECT max(v) FROM d.r) AS v FROM d.r"),
 	"v_of_both": view("SELECT k, s, (SELECT count() FROM d.history) AS v FROM d.r"),
 	"v_circle":  view("SELECT * FROM d.v_circle"),
+	"totals":    stored("SummingMergeTree", columns("k UInt32", "n UInt64")),
+	"to_totals": {Engine: "MaterializedView", Target: inD("totals"), Query: "SELECT k, count() AS n FROM d.r GROUP BY k"},
 	"mv":        front("MaterializedView", "r", ""),
 	"buffered":  front("Buffer", "r", ""), "buffered_sums": front("Buffer", "sums", ""),
 	"by_key": front("Distributed", "r", "intHash32(k)"), "by_rand": front("Distributed", "r", "rand()"),
@@ -120,6 +123,9 @@ var functions = map[string]string{
 var users = map[string]func(query string) (rewrite.Description, error){
 	"policy_on_key": rowPolicy("k"),
 	"policy_on_s":   rowPolicy("s"),
+	"describes": func(string) (rewrite.Description, error) {
+		return rewrite.Description{Columns: columns("k UInt32", "n UInt64")}, nil
+	},
 	"busy": func(string) (rewrite.Description, error) {
 		return rewrite.Description{}, fmt.Errorf("%w: too many queries", rewrite.ErrUnanswered)
 	},
@@ -195,7 +201,7 @@ func requestOf(t testing.TB, c testCase) rewrite.Request {
 	user, readOnly := strings.CutPrefix(c.value("user"), "readonly")
 	return rewrite.Request{
 		SQL: c.value("query"), Database: "d", Temporary: []string{"scratch"},
-		Rule: parsed.Identify(policy.Caller{}).Read, Table: findTable, Matching: findTables,
+		Rule: parsed.Identify(policy.Caller{}).Read, Table: findTable, Matching: findTables, Feeders: findFeeders,
 		Function: func(name string) (string, error) { return functions[name], nil },
 		Param:    func(name string) (string, bool, error) { return params[name], params[name] != "", nil },
 		Setting: func(name string) rewrite.Setting {
@@ -205,7 +211,20 @@ func requestOf(t testing.TB, c testCase) rewrite.Request {
 			return rewrite.Setting{Value: settings[name], Fixed: readOnly}
 		},
 		Shards:   func(cluster string) int { return map[string]int{"one": 1, "two": 2}[cluster] },
+		Lookup:   lookUp,
 		Describe: users[strings.TrimSpace(user)],
 		Cheaper:  func(offer rewrite.Offer) bool { return slices.Contains(c.values("form"), string(offer.Form)) },
 	}
+}
+
+func findFeeders(name rewrite.Name) ([]rewrite.Name, error) {
+	return map[rewrite.Name][]rewrite.Name{inD("totals"): {inD("to_totals")}}[name], nil
+}
+
+// lookUp answers as a server would that finds the one key 7, and a log whose history a swap would lose.
+func lookUp(query rewrite.Lookup) ([]string, error) {
+	if strings.Contains(query.SQL, "groupArray") {
+		return []string{"1", "[(7)]", "Array(Tuple(UInt64))", "Array(Tuple(UInt64))", "1"}, nil
+	}
+	return []string{"1"}, nil
 }

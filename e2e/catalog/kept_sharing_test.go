@@ -20,7 +20,7 @@ func TestKeptAnswersAreNotSharedAcrossUsersSettingsOrCallers(t *testing.T) {
 	db := server.Database(t)
 	run(t, db, append(amounts("t"), "CREATE TABLE $.u AS $.t", "INSERT INTO $.u (k, v) VALUES (1, 1)", "INSERT INTO $.u (k, v) VALUES (1, 2)")...)
 	proxy := keeping(t, account+"callers: {loose: {client: loose}}\n"+
-		fmt.Sprintf("tables: [{match: %s.u, freshness: exact, callers: {loose: eventual}}, {match: %[1]s.t, freshness: exact}]", db))
+		fmt.Sprintf("tables: [{match: %s.u, freshness: exact, callers: {loose: eventual}, trust_claims: true}, {match: %[1]s.t, freshness: exact}]", db))
 	sql := "SELECT currentUser(), sum(v) * {n:UInt8} FROM " + db + ".t WHERE k > 2"
 	overHTTP(t, proxy, "checkout", url.Values{"param_n": {"1"}}).keep(t, sql, "checkout\t0")
 	overHTTP(t, proxy, "dashboard", url.Values{"param_n": {"1"}}).keep(t, sql, "dashboard\t0")
@@ -78,7 +78,7 @@ func TestOnlySessionsWithoutStateShareKeptAnswers(t *testing.T) {
 	session("first").keep(t, sql, "1\n2")
 	session("second").expect(t, sql, "1\n2", true)
 	for i, c := range [][2]string{
-		{"SET limit = 1", "1"}, {"SET offset = 1", "2"}, {"SET extremes = 1", "1\n2\n\n1\n2"}, {"SET max_result_rows = 1", "code 396"},
+		{"SET limit = 1", "1"}, {"SET offset = 1", "2"}, {"SET extremes = 1", "1\n2\n\n1\n2"}, {"SET max_rows_to_read = 1", "code 158"},
 		{"SET param_n = 3", "3\n6"}, {"SET max_threads = 1", "1\n2"}, {"CREATE TEMPORARY TABLE other (k UInt8)", "1\n2"},
 	} {
 		r := session(strconv.Itoa(i))

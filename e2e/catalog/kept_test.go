@@ -96,7 +96,7 @@ const sumOfAmounts = "SELECT sum(v) FROM $.t"
 
 func TestAKeptAnswerEndsWithEveryChangePastTheProxy(t *testing.T) {
 	with, without := keeping(t, account+allExact), keeping(t, allExact)
-	readers := []reader{overNative(t, with, "checkout"), overHTTP(t, without, "viewer", nil)}
+	readers := []reader{overNative(t, with, "checkout"), overHTTP(t, without, "dashboard", nil)}
 	other := []string{"CREATE TABLE $.u AS $.t", "INSERT INTO $.u (k, v) VALUES (1, 10), (2, 20)"}
 	const stopped, onTheFly = "SYSTEM STOP MERGES $.t", sumOfAmounts + " SETTINGS apply_mutations_on_fly = 1"
 	for _, c := range []struct {
@@ -120,8 +120,7 @@ func TestAKeptAnswerEndsWithEveryChangePastTheProxy(t *testing.T) {
 		{name: "ATTACH PARTITION", setUp: []string{"ALTER TABLE $.t DETACH PARTITION 2"}, before: "1",
 			change: []string{"ALTER TABLE $.t ATTACH PARTITION 2"}, after: "3"},
 		{name: "the same files in another order", setUp: []string{"INSERT INTO $.t (k, v) VALUES (1, 5)"}, before: "7", change: []string{
-			"ALTER TABLE $.t DETACH PART '1_1_1_0'", "ALTER TABLE $.t DETACH PART '1_3_3_0'", "ALTER TABLE $.t DETACH PART '2_2_2_0'",
-			"ALTER TABLE $.t ATTACH PART '1_3_3_0'", "ALTER TABLE $.t ATTACH PART '1_1_1_0'", "ALTER TABLE $.t ATTACH PART '2_2_2_0'",
+			"ALTER TABLE $.t DETACH PARTITION 1", "ALTER TABLE $.t ATTACH PART '1_3_3_1'", "ALTER TABLE $.t ATTACH PART '1_1_1_1'",
 		}, after: "3"},
 		{name: "TRUNCATE", change: []string{"TRUNCATE $.t", "INSERT INTO $.t (k, v) VALUES (1, 3), (2, 4)"}, after: "7"},
 		{name: "the same names after TRUNCATE", change: []string{
@@ -143,7 +142,7 @@ func TestAKeptAnswerEndsWithEveryChangePastTheProxy(t *testing.T) {
 			setUp:  []string{"CREATE TABLE $.keys ENGINE = MergeTree ORDER BY k AS SELECT 1 AS k"},
 			before: "1", change: []string{"INSERT INTO $.keys VALUES (2)"}, after: "3"},
 		{name: "pending mutation", read: onTheFly, setUp: []string{stopped},
-			change: []string{"ALTER TABLE $.t UPDATE v = 7 WHERE k = 1"}, after: "9", pending: true},
+			change: []string{"ALTER TABLE $.t UPDATE v = 7 WHERE k = 1 SETTINGS mutations_sync = 0"}, after: "9", pending: true},
 		{name: "pending CLEAR COLUMN", setUp: []string{stopped},
 			change: []string{"ALTER TABLE $.t CLEAR COLUMN v SETTINGS alter_sync = 0"}, after: "0", pending: true},
 	} {
@@ -171,9 +170,9 @@ func TestAKeptAnswerEndsWithEveryChangePastTheProxy(t *testing.T) {
 func TestNothingIsKeptWhileOneMutationGivesWayToAnother(t *testing.T) {
 	db, r := server.Database(t), overHTTP(t, keeping(t, account+allExact), "checkout", url.Values{"apply_mutations_on_fly": {"1"}})
 	sql := strings.ReplaceAll(sumOfAmounts, "$", db)
-	run(t, db, append(amounts("t"), "SYSTEM STOP MERGES $.t", "ALTER TABLE $.t UPDATE v = 7 WHERE k = 1")...)
+	run(t, db, append(amounts("t"), "SYSTEM STOP MERGES $.t", "ALTER TABLE $.t UPDATE v = 7 WHERE k = 1 SETTINGS mutations_sync = 0")...)
 	r.expect(t, sql, "9", false)
-	run(t, db, "KILL MUTATION WHERE database = '$'", "ALTER TABLE $.t UPDATE v = 8 WHERE k = 1")
+	run(t, db, "KILL MUTATION WHERE database = '$'", "ALTER TABLE $.t UPDATE v = 8 WHERE k = 1 SETTINGS mutations_sync = 0")
 	r.expect(t, sql, "10", false)
 }
 

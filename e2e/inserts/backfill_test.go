@@ -255,7 +255,8 @@ func TestUpdatesThatTheServerTrimsLeaveTokensAlone(t *testing.T) {
 func TestOccasionalInsertListsNoMutationsOrPartsOnAQuietServer(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, false, chtest.New(t, chtest.Options{}))
-	upstream := f.serveBehindLink("")
+	// Without an account that watches the access rules, the proxy's own SHOW GRANTS would end it too.
+	upstream := f.serveBehindLink("catalog: {user: dashboard, password_env: CATALOG_PASSWORD}\n")
 	occasional := func(first uint64) {
 		f.proxy.Clock.Advance(20 * time.Second)
 		f.insert(batch{blocks: ids(first, 1, 100)})

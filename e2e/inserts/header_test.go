@@ -22,7 +22,7 @@ func TestQuotaOfFourFitsFourNativeInserts(t *testing.T) {
 	for i := range uint64(4) {
 		f.insert(batch{blocks: ids(i, 1, 1), user: "rationed"})
 	}
-	f.expectError(f.send(f.proxy.Endpoint, hundred.as("rationed")), "QUOTA_EXCEEDED")
+	f.expectError(f.send(f.proxy.Endpoint, hundred.as("rationed")), "queries = 5/4")
 	f.expectRows("t", 4)
 }
 

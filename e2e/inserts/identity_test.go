@@ -86,7 +86,7 @@ func TestDifferentDataNeverSharesAToken(t *testing.T) {
 func TestTokenIgnoresWhatCannotChangeTheRows(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(f *fixture) {
-		f.serve("")
+		f.serve(rule("token: content")) // under auto, a token gives way to the sizes of blocks
 		f.insert(hundred,
 			batch{blocks: hundred.blocks, compress: ch.CompressionLZ4, queryID: f.db},
 			batch{blocks: hundred.blocks, compress: ch.CompressionZSTD, inText: "/* attempt 3 */ SETTINGS log_comment = 'again'"},

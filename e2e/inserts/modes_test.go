@@ -12,12 +12,12 @@ import (
 
 func TestModesDecideWhatARepeatIs(t *testing.T) {
 	t.Parallel()
-	first, second := batch{blocks: hundred.blocks, queryID: "first"}, batch{blocks: hundred.blocks, queryID: "second"}
-	other := batch{blocks: ids(100, 4, 25), queryID: "first"}
 	for mode, want := range map[string]int{"auto": 200, "content": 200, "query_id": 300, "request": 400} {
 		t.Run(mode, func(t *testing.T) {
 			onBoth(t, func(f *fixture) {
 				f.serve(rule("token: " + mode))
+				first, second := batch{blocks: hundred.blocks, queryID: f.db + "first"}, batch{blocks: hundred.blocks, queryID: f.db + "second"}
+				other := batch{blocks: ids(100, 4, 25), queryID: first.queryID}
 				f.insert(first, first, second, other)
 				f.expectRows("t", want)
 				f.expectMetric(4, "inserts_total", "token=injected")

@@ -54,12 +54,13 @@ func TestRealProcess(t *testing.T) {
 		if err := unix.Prlimit(proxy.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 1_000_003, Max: 1_000_003}, nil); err != nil {
 			t.Fatal(err)
 		}
-		onBoth(t, func(f *fixture) {
+		for _, native := range []bool{true, false} {
+			f := newFixture(t, native, server)
 			if err := f.send(proxy.Endpoint, batch{blocks: ids(0, 3, 500_000)}); err != nil {
 				f.Fatal(err)
 			}
 			f.expect("SELECT count(), sum(id) FROM $.t", "1500000\t1124999250000")
-		})
+		}
 		if got := proxy.Metric(t, "inserts_unprotected_total", "reason=spool_disk"); got != 2 {
 			t.Errorf("%v inserts met the full disk", got)
 		}

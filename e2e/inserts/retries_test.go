@@ -143,7 +143,7 @@ func TestUnansweredAttemptKeepsItsTokenUnlessItsRowsWereRemoved(t *testing.T) {
 func TestRetryKeepsItsTokenWhileTheSpoolIsFull(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(f *fixture) {
-		upstream := f.serveBehindLink("spool: {memory_bytes: 100KB, max_insert_bytes: 300KB, max_total_bytes: 300KB}\n")
+		upstream := f.serveBehindLink("spool: {memory_bytes: 100KB, max_insert_bytes: 300KB, max_total_bytes: 600KB}\n")
 		large := batch{blocks: append(ids(1_000_000, 1, 20_000), []uint64{marked})}
 		f.abandon(upstream, large)
 		f.awaitSpooled(false)

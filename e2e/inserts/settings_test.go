@@ -15,7 +15,7 @@ func TestAutoSendsNoTokenThatWouldOverrideAChoice(t *testing.T) {
 			{inText: "SETTINGS input_format_parallel_parsing = 1"}, {inText: "SETTINGS profile = 'tokened'"},
 			batch{}.with("allow_settings_after_format_in_insert", "1"), batch{}.with("min_insert_block_size_bytes", "1000"),
 			batch{}.with("deduplicate_blocks_in_dependent_materialized_views", "0"),
-			{user: "tokenless"}, {user: "small"}, {user: "capped"}, {user: "blockwise"},
+			{user: "tokenless"}, {user: "small"}, {user: "blockwise"},
 		}
 		for i, b := range choices {
 			b.blocks = ids(uint64(i), 1, 1)

@@ -144,7 +144,7 @@ func TestInsertThatCannotBeHeldGoesOnWholeWithoutAToken(t *testing.T) {
 	t.Parallel()
 	for reason, limits := range map[string]string{
 		"spool_limit":  "{memory_bytes: 100KB, max_insert_bytes: 300KB}",
-		"spool_budget": "{memory_bytes: 100KB, max_insert_bytes: 300KB, max_total_bytes: 300KB}",
+		"spool_budget": "{memory_bytes: 100KB, max_insert_bytes: 300KB, max_total_bytes: 600KB}",
 		"spool_disk":   "{memory_bytes: 100KB, dir: 'GONE'}",
 	} {
 		t.Run(reason, func(t *testing.T) {

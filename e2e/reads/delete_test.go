@@ -59,7 +59,9 @@ func TestADeleteFindsOlderVersionsUnderAnyKey(t *testing.T) {
 		"DateTime('Europe/Berlin')": {"1729992600", "1729989000"}, // both are 02:30 on the day when summer time ends
 		"Tuple(UUID, Int128)":       {"('00000000-0000-0000-0000-000000000001', -1)", "('00000000-0000-0000-0000-000000000002', -1)"},
 	} {
-		rows := func(s string, v int) string { return fmt.Sprintf("(%s, '%s', %d), (%s, 'old', %[3]d)", values[0], s, v, values[1]) }
+		rows := func(s string, v int) string {
+			return fmt.Sprintf("(%s, '%s', %d), (%s, 'old', %[3]d)", values[0], s, v, values[1])
+		}
 		l.fill("(k "+kind+", s String, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k", rows("old", 1), rows("new", 2))
 		l.want("DELETE FROM t WHERE s = 'new'", "")
 		if got := server.Must(t, l.expand("SELECT count(), uniqExact(tuple(k)) FROM @.t FORMAT Values")); got != "(2,1)" {
@@ -93,10 +95,10 @@ func TestADeleteThatCannotBeCompletedIsRefusedAndRemovesNothing(t *testing.T) {
 	l.fill("(k UInt32, s String, v UInt8) ENGINE = ReplacingMergeTree(v) PARTITION BY s ORDER BY k")
 	l.on(server, fmt.Sprintf("INSERT INTO @.t SELECT number, arrayJoin(['a', 'b']) AS s, ascii(s) FROM numbers(%d)", keys))
 	for statement, cause := range map[string]string{
-		"DELETE FROM t WHERE s = 'b'":                                       "more than 50000",
-		"DELETE FROM t WHERE k IN (SELECT k FROM t)":                        "more than 50000",
-		"DELETE FROM t WHERE rand() % 2":                                    "random",
-		"DELETE FROM t IN PARTITION 'b' WHERE s = 'b' AND k = 1":            "other partitions",
+		"DELETE FROM t WHERE s = 'b'":                                        "more than 50000",
+		"DELETE FROM t WHERE k IN (SELECT k FROM t)":                         "more than 50000",
+		"DELETE FROM t WHERE rand() % 2":                                     "random",
+		"DELETE FROM t IN PARTITION 'b' WHERE s = 'b' AND k = 1":             "other partitions",
 		"ALTER TABLE t UPDATE v = 1 WHERE 0, DELETE WHERE s = 'b' AND k = 1": "other commands",
 	} {
 		l.wantRefusal(statement, "@.t", cause)

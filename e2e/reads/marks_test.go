@@ -5,7 +5,6 @@ import (
 )
 
 func TestTheMarksOfKnownToolsNeedNoRule(t *testing.T) {
-	t.Parallel()
 	l := newLab(t, `  - {match: "@.kept", deleted_when: false}
   - {match: "@.both", deleted: hidden}
 `+allExact)
@@ -27,7 +26,6 @@ func TestTheMarksOfKnownToolsNeedNoRule(t *testing.T) {
 }
 
 func TestHidingAMarkRevivesNoRowOfATableWithNoKey(t *testing.T) {
-	t.Parallel()
 	l := newLab(t, `  - {match: "@.as_log", key: [k], version: v}
   - {match: "@.ops", deleted_when: "op = 'D'"}
 `+allExact)
@@ -62,7 +60,6 @@ func TestHidingAMarkRevivesNoRowOfATableWithNoKey(t *testing.T) {
 }
 
 func TestALoaderSeesTheDeletedRowsOfItsStagingTables(t *testing.T) {
-	t.Parallel()
 	l := newLab(t, "  - {match: \"@.*\", deleted: is_deleted}\n"+allExact)
 	const columns = " (id UInt8, is_deleted Nullable(Bool), _dlt_id String) ENGINE = MergeTree ORDER BY id"
 	for _, dataset := range []string{"flat", "nested"} {
@@ -82,7 +79,6 @@ func TestALoaderSeesTheDeletedRowsOfItsStagingTables(t *testing.T) {
 }
 
 func TestAFilterWithOtherBracketsDoesNotStandInForTheTombstone(t *testing.T) {
-	t.Parallel()
 	l := newLab(t, "  - {match: \"@.t\", deleted_when: \"a = 1 OR b = 2 AND c = 3\"}\n"+allExact)
 	l.on(server, "CREATE TABLE @.t (k UInt8, a UInt8, b UInt8, c UInt8) ENGINE = ReplacingMergeTree ORDER BY k",
 		"INSERT INTO @.t VALUES (1, 1, 0, 0), (2, 0, 0, 0)")

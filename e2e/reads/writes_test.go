@@ -61,7 +61,7 @@ func TestDeletedRowsTravelOnlyWhereTheTargetHidesThem(t *testing.T) {
 				"CREATE TABLE @.mart (k UInt8, v UInt8, dead Nullable(UInt8)) ENGINE = ReplacingMergeTree(v) ORDER BY k",
 				"CREATE TABLE @.mart_by_v AS @.mart ENGINE = ReplacingMergeTree ORDER BY v",
 				"CREATE TABLE @.unmarked (k UInt8, v UInt8, gone UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k",
-				"CREATE TABLE @.report AS @.unmarked ENGINE = MergeTree ORDER BY k",
+				"CREATE TABLE @.report AS @.unmarked ENGINE = MergeTree ORDER BY (k, v)",
 				"CREATE TABLE @.names ENGINE = Memory AS SELECT toUInt8(number) AS k FROM numbers(5)")
 
 			for _, query := range []string{
@@ -91,16 +91,16 @@ func TestDeletedRowsTravelOnlyWhereTheTargetHidesThem(t *testing.T) {
 			}
 
 			for query, cause := range map[string]string{
-				"mart SELECT * FROM mirror LIMIT 2":                                           "would change",
-				"mart SELECT k, count() OVER (), gone FROM mirror":                            "would change",
-				"mart SELECT k, rowNumberInAllBlocks(), gone FROM mirror":                     "would change",
-				"mart SELECT any(k), v, max(gone) FROM mirror GROUP BY v":                     "would change",
-				"mart SELECT n.k, m.v, m.gone FROM names AS n LEFT JOIN mirror AS m USING (k)": "would change",
+				"mart SELECT * FROM mirror LIMIT 2":                                                  "would change",
+				"mart SELECT k, count() OVER (), gone FROM mirror":                                   "would change",
+				"mart SELECT k, rowNumberInAllBlocks(), gone FROM mirror":                            "would change",
+				"mart SELECT any(k), v, max(gone) FROM mirror GROUP BY v":                            "would change",
+				"mart SELECT n.k, m.v, m.gone FROM names AS n LEFT JOIN mirror AS m USING (k)":       "would change",
 				"mart WITH m AS (SELECT * FROM mirror) SELECT * FROM m WHERE 2 IN (SELECT k FROM m)": "would change",
-				"mart SELECT k, v, toUInt8(gone) FROM mirror":                                 "unchanged",
-				"mart SELECT k, gone, v FROM mirror":                                          "as a live one",
-				"unmarked SELECT * FROM mirror":                                               "as a live one",
-				"mart_by_v SELECT * FROM mirror":                                              "another key",
+				"mart SELECT k, v, toUInt8(gone) FROM mirror":                                        "unchanged",
+				"mart SELECT k, gone, v FROM mirror":                                                 "as a live one",
+				"unmarked SELECT * FROM mirror":                                                      "as a live one",
+				"mart_by_v SELECT * FROM mirror":                                                     "another key",
 			} {
 				l.wantRefusal("INSERT INTO "+query, "@.mirror", cause, "filter on it")
 			}

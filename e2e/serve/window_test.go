@@ -25,7 +25,8 @@ func addCustomer(t *testing.T, table string) { server.Must(t, "INSERT INTO "+tab
 // timesRun counts the reads of a table that the server has finished for a user.
 func timesRun(t *testing.T, table, user string) string {
 	return server.Must(t, "SYSTEM FLUSH LOGS", fmt.Sprintf(
-		"SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND query_kind = 'Select' AND user = '%s' AND has(tables, '%s')", user, table))
+		"SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND query_kind = 'Select'"+
+			" AND user = '%s' AND has(tables, '%s') AND query NOT LIKE '%%EXPLAIN%%'", user, table))
 }
 
 func TestViewersShareOneExactAnswerPerWindow(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 // It holds an insert that may turn out to be one block, which needs no guard and works while a shard is down.
 func (p *Plan) guardClientToken(canHold bool) error {
 	s := p.settings
-	if s.queueMixesTokens(p.graph) && s.server.Accepts(unqueued.Name, unqueued.Value) {
+	if s.queueMixesTokens(p.graph) && s.accepts(unqueued.Name, unqueued.Value) {
 		p.Settings = append(p.Settings, unqueued)
 	}
 	foreground := s.nameOf(token.Foreground)

@@ -21,7 +21,7 @@ const (
 // Sending it without would break the policy's promise in silence.
 func (p *Plan) mayAdd(settings []statement.Setting, remedy string) error {
 	for _, setting := range settings {
-		if !p.settings.server.Accepts(setting.Name, setting.Value) {
+		if !p.settings.accepts(setting.Name, setting.Value) {
 			return p.forbidden(setting, remedy)
 		}
 	}

@@ -97,7 +97,7 @@ func (p *Plan) Naming(columns []protocol.Column) string {
 // query log and the asynchronous queue, as far as the user may.
 func (p *Plan) ProbeSettings() []statement.Setting {
 	wanted := []statement.Setting{{Name: "log_queries_min_type", Value: "EXCEPTION_BEFORE_START"}, unqueued}
-	return slices.DeleteFunc(wanted, func(s statement.Setting) bool { return !p.settings.server.Accepts(s.Name, s.Value) })
+	return slices.DeleteFunc(wanted, func(s statement.Setting) bool { return !p.settings.accepts(s.Name, s.Value) })
 }
 
 // SendsProfileEvents reports whether the insert's settings let the server send those packets.

@@ -66,7 +66,7 @@ func (s settings) whoChoseAgainst(pin token.Pin, name string) string {
 	// An old compatibility only brings back an old default. A token has always turned it on there.
 	case !agrees && s.isSet(name) && (pin != token.Views || s.hasDefaultsOf(26, 2) || s.value("compatibility") == ""):
 		return "the session or the profile"
-	case !s.server.Accepts(name, pin.Value):
+	case !s.accepts(name, pin.Value):
 		return "a constraint"
 	}
 	return ""
@@ -122,7 +122,7 @@ func (s settings) queueMixesTokens(graph *Graph) bool {
 // asksForQueue tells the client's or the operator's wish from the server's default.
 func (s settings) asksForQueue() bool {
 	return s.isSet(queueSetting) || !s.server.AtLeast(26, 2) ||
-		!s.isOn("wait_for_async_insert") || !s.server.Accepts(unqueued.Name, unqueued.Value)
+		!s.isOn("wait_for_async_insert") || !s.accepts(unqueued.Name, unqueued.Value)
 }
 
 // deduplicationPins turns deduplication on where this version leaves it off.

@@ -100,7 +100,7 @@ func (p *Plan) assess() ([]statement.Setting, error) {
 	if p.settings.insists {
 		return pins, p.mayAdd(append([]statement.Setting{anyToken}, pins...), tokenRemedy)
 	}
-	if !p.settings.server.Accepts(anyToken.Name, anyToken.Value) {
+	if !p.settings.accepts(anyToken.Name, anyToken.Value) {
 		p.verdict.add(p.settings.conflict("a constraint", anyToken.Name, shown(anyToken), false))
 	}
 	return pins, nil

@@ -163,7 +163,7 @@ func (p *Plan) resolve(ctx context.Context, text *sqltext.Text) (*catalog.Table,
 	}
 	p.name.Database = cmp.Or(p.name.Database, session.Database)
 	p.ownView = p.planner.catalog.For(session.Login)
-	p.settings = settings{stmt: p.stmt, request: session.Settings}
+	p.settings = settings{stmt: p.stmt, request: session.Settings, fixed: session.Fixed}
 	if p.settings.server, err = p.ownView.Server(ctx); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,7 @@ type settings struct {
 	server  *catalog.Server
 	request map[string]string // with the session's
 	text    map[string]string
+	fixed   []string // in the session
 	// insists tells that the rule names a mode, whose pins beat the request, the session and the profile.
 	insists bool
 }
@@ -76,9 +77,14 @@ func (s settings) inText(name string) bool {
 	return found
 }
 
+// accepts reports whether the server knows a setting, and lets this insert have that value.
+func (s settings) accepts(name, value string) bool {
+	return s.server.Accepts(name, value) && (!slices.Contains(s.fixed, name) || s.value(name) == value)
+}
+
 // canOverride reports whether a setting that the proxy adds would take effect.
 func (s settings) canOverride(setting statement.Setting) bool {
-	return !s.inText(setting.Name) && s.server.Accepts(setting.Name, setting.Value)
+	return !s.inText(setting.Name) && s.accepts(setting.Name, setting.Value)
 }
 
 // isSet reports whether the client or its profile set a value.

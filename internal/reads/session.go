@@ -2,10 +2,14 @@ package reads
 
 import (
 	"context"
+	"slices"
 
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 )
+
+// setByLookup are the settings that the server changes for the query that reads a profile.
+var setByLookup = []string{"default_format", "enable_producing_buckets_out_of_order_in_aggregation"}
 
 // OutsideSession returns the statement as it would be sent without its session, or nil unless the server
 // confirms that the session has no state: no temporary table, and no setting or parameter of its own.
@@ -31,7 +35,7 @@ func (p *Plan) OutsideSession(ctx context.Context, stmt *statement.Statement, te
 		}
 	}
 	for name, setting := range profile.Settings {
-		if _, has := session.Settings[name]; setting.Changed && !has && name != "default_format" {
+		if _, has := session.Settings[name]; setting.Changed && !has && !slices.Contains(setByLookup, name) {
 			return nil
 		}
 	}

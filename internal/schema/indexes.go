@@ -27,6 +27,12 @@ func (t *Table) TextIndexedColumns() []string {
 	return t.columnsOf(func(index ddl.Index) bool { return index.Type == "text" })
 }
 
+// MayHavePatches reports whether the table takes a lightweight UPDATE.
+func (t *Table) MayHavePatches() bool {
+	value := t.Settings["enable_block_offset_column"]
+	return value == "1" || strings.EqualFold(value, "true")
+}
+
 // HasOwnTokenizer reports whether a text index splits its column in another way than the search functions do without it.
 func (t *Table) HasOwnTokenizer() bool {
 	return slices.ContainsFunc(t.Declared().Indexes, func(index ddl.Index) bool {

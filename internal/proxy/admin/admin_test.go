@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
 	"chproxy-dedup/internal/upstream/replicas"
@@ -36,12 +37,14 @@ func testConfig(t *testing.T, text string) Config {
 	m := metrics.New()
 	m.Rewrites.WithLabelValues("shop.orders", "other", "final").Inc()
 	return Config{
-		Metrics:     m,
-		Policy:      func() *policy.Policy { return p },
-		Recent:      func() []pipeline.Record { return []pipeline.Record{{SQL: "SELECT secret_column"}} },
-		ReloadError: func() error { return errors.New("quoted from the file") },
-		Cluster:     pool.NewCluster([]pool.Server{{Native: "ch:9000"}}, slog.New(slog.DiscardHandler)),
-		Faults:      func() []string { return nil },
+		Metrics: m,
+		Policy: func() PolicyState {
+			return PolicyState{Policy: p, ReloadError: errors.New("quoted from the file"), Baseline: NewBaseline(metrics.New(), "the start")}
+		},
+		Recent:  func() []pipeline.Record { return []pipeline.Record{{SQL: "SELECT secret_column"}} },
+		Shapes:  func() []journal.Shape { return nil },
+		Cluster: pool.NewCluster([]pool.Server{{Native: "ch:9000"}}, slog.New(slog.DiscardHandler)),
+		Faults:  func() []Fault { return nil },
 		Drops: func() drops.Report {
 			return drops.Report{Recent: []drops.Drop{{QueryID: "a dropped batch"}}, Unchecked: 1, Remedy: "GRANT SELECT"}
 		},
@@ -146,7 +149,7 @@ func TestLatencyMergesBothProtocols(t *testing.T) {
 	}
 	m.QueryDuration.WithLabelValues("http", "other", "rewritten").Observe(0.064)
 	m.QueryDuration.WithLabelValues("http", "other", "rewritten").Observe(1.9)
-	all, err := gather(m)
+	all, err := gather(m, NewBaseline(metrics.New(), "the start"))
 	if err != nil {
 		t.Fatal(err)
 	}

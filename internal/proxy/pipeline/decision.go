@@ -46,7 +46,9 @@ func (j *Job) decide(ctx context.Context) error {
 	case err != nil:
 		return err
 	case j.SQL != j.stmt.SQL:
-		j.SQL = j.signed()
+		if err := j.sign(); err != nil {
+			return err
+		}
 	}
 	j.decided = true
 	return nil

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/sql/sqltext"
 )
 
@@ -55,6 +56,18 @@ func (j *Job) rules() string {
 		}
 	}
 	return strings.Join(rules, ", ")
+}
+
+// sign adds the signature unless there is no room for it, and the settings that make room for the rewritten statement.
+func (j *Job) sign() (err error) {
+	for _, sql := range []string{j.signed(), j.SQL} {
+		var room []statement.Setting
+		if room, err = j.read.Room(len(j.stmt.SQL), len(sql)); err == nil {
+			j.SQL, j.Settings = sql, append(j.Settings, room...)
+			break
+		}
+	}
+	return err
 }
 
 // signed returns the rewritten statement with a comment, which shows in the

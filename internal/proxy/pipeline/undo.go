@@ -15,7 +15,7 @@ import (
 //	SELECT count() FROM orders FINAL WHERE id = 7
 //	/* chproxy-dedup: rule at line 6 (final, plain) */ /* undo 6 13: */
 
-// Past these sizes there is no such comment, so that it takes no statement past max_query_size.
+// Past these sizes there is no such comment, so that it adds little to a statement.
 const (
 	maxUndoBytes      = 4 << 10 // of the caller's text that it repeats
 	maxRewrittenBytes = 64 << 10

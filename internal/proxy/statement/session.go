@@ -12,8 +12,6 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
-
-	"chproxy-dedup/internal/schema/engine"
 )
 
 // AskFunc runs a SELECT of one row and one String column inside the client's
@@ -43,10 +41,12 @@ type Context struct {
 	Settings map[string]string
 	// TemporaryTables, external ones included, hide tables of the same name.
 	TemporaryTables []string
+	// Fixed are the settings that a constraint forbids to change in the session, which may have loaded another profile.
+	Fixed []string
 	// Masked tells that the proxy had to override some of the session's settings to learn the others.
 	Masked bool
 
-	indirect []string // the temporary tables that may read other tables, as any with an unknown engine may
+	temporaryEngines map[string]string // by the table's name
 }
 
 // Context combines the request with its session's state.
@@ -61,8 +61,8 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 		if err != nil {
 			return Context{}, err
 		}
-		resolved.Database, resolved.indirect, resolved.Masked = state.Database, state.indirect, state.Masked
-		resolved.TemporaryTables = slices.Concat(s.ExternalTables, state.TemporaryTables)
+		resolved.Database, resolved.temporaryEngines, resolved.Masked = state.Database, state.temporaryEngines, state.Masked
+		resolved.TemporaryTables, resolved.Fixed = slices.Concat(s.ExternalTables, state.TemporaryTables), state.Fixed
 		if len(state.Login.Roles) > 0 {
 			resolved.Login.Roles = state.Login.Roles
 		}
@@ -107,7 +107,7 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 	return paramEscaper.Replace(string(decoded)), err == nil, err
 }
 
-// stateQuery answers with four lists of hex words, so that no name or value
+// stateQuery answers with five lists of hex words, so that no name or value
 // can be taken for a separator and no output setting changes the answer.
 // From 26.9 on, SELECT name FROM system.settings WHERE changed lists this query's own default_format.
 // The settings are not read in a subquery, where the server resets extremes and the limits on results.
@@ -115,8 +115,9 @@ const stateQuery = `SELECT concat(hex(currentDatabase()),
  ';', arrayStringConcat(arrayMap(r -> hex(r), currentRoles()), ','),
  ';', assumeNotNull((SELECT arrayStringConcat(groupArray(concat(hex(name), ',', hex(engine))), ',')
   FROM system.tables WHERE database = '' AND is_temporary)),
- ';', arrayStringConcat(groupArray(concat(hex(name), ',', hex(value))), ','))
-FROM system.settings WHERE changed AND name != 'default_format'`
+ ';', arrayStringConcat(groupArrayIf(concat(hex(name), ',', hex(value)), changed), ','),
+ ';', arrayStringConcat(groupArrayIf(hex(name), readonly AND getSetting('readonly') = 0), ','))
+FROM system.settings WHERE (changed OR readonly) AND name != 'default_format'`
 
 func (s *Session) learn(ctx context.Context) (*Context, error) {
 	if s.state != nil {
@@ -196,15 +197,14 @@ func parseState(answer string) (*Context, error) {
 		}
 		lists = append(lists, words)
 	}
-	if len(lists) != 4 || len(lists[0]) != 1 || len(lists[2])%2 != 0 || len(lists[3])%2 != 0 {
+	if len(lists) != 5 || len(lists[0]) != 1 || len(lists[2])%2 != 0 || len(lists[3])%2 != 0 {
 		return nil, errors.New("the server's answer is incomplete")
 	}
-	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, Settings: map[string]string{}}
+	state := &Context{Database: lists[0][0], Login: Login{Roles: lists[1]}, Settings: map[string]string{}, Fixed: lists[4]}
+	state.temporaryEngines = map[string]string{}
 	for pair := range slices.Chunk(lists[2], 2) {
 		state.TemporaryTables = append(state.TemporaryTables, pair[0])
-		if engine.Of(pair[1]).Source.ReadsTables() {
-			state.indirect = append(state.indirect, pair[0])
-		}
+		state.temporaryEngines[pair[0]] = pair[1]
 	}
 	for pair := range slices.Chunk(lists[3], 2) {
 		state.Settings[pair[0]] = pair[1]

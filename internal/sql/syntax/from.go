@@ -103,6 +103,7 @@ func (p *parser) source(join Span, end int) int {
 		}
 		i = source.Sample.End
 	}
+	source.Stream = p.Is(i, "STREAM")
 	source.Span = Span{first, min(p.columnList(i), end)}
 	source.Renames = p.Is(source.FinalAfter+1, "(") && source.Span.Has(source.FinalAfter+1) || source.Span.End > i
 	return source.Span.End

@@ -32,7 +32,9 @@ type Source struct {
 	// Renames is set by a list of column names, as in FROM t AS x (a, b).
 	Renames bool
 	Final   bool
-	Sample  Span // with its keyword
+	// Stream says that the read goes on to return each row that is inserted.
+	Stream bool
+	Sample Span // with its keyword
 	// Join is how it is joined to the sources before it.
 	Join  Join
 	On    *Expr

@@ -283,7 +283,7 @@ func TestAStampShowsEveryChangeOfASettledTable(t *testing.T) {
 	}
 	var names []Name
 	for i := range changes {
-		name := Name{db, fmt.Sprint("t", i)}
+		name := Name{Database: db, Table: fmt.Sprint("t", i)}
 		names = append(names, name)
 		for _, sql := range []string{
 			"CREATE TABLE $ (k UInt8) ENGINE = MergeTree ORDER BY k", "CREATE TABLE $_twin AS $",
@@ -400,7 +400,9 @@ func TestTablesListsEveryDatabase(t *testing.T) {
 			widths[table.Name] = len(table.Columns)
 		}
 	}
-	if diff := cmp.Diff(map[Name]int{{first, "a"}: 1, {first, "b"}: 2, {second, "a"}: 3}, widths); diff != "" {
+	if diff := cmp.Diff(map[Name]int{
+		{Database: first, Table: "a"}: 1, {Database: first, Table: "b"}: 2, {Database: second, Table: "a"}: 3,
+	}, widths); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -61,6 +61,15 @@ var guards = []guard{
 		harm:       "lazy FINAL can lose rows",
 		everywhere: true,
 	},
+	// To share a table out among threads, FINAL works the key out anew, under the read's settings.
+	{safe: noLayers, needed: func(c *choice) bool { return c.mayRecastKey(c.l.table.Key()) && c.mayLack(noLayers) }, harm: "FINAL can lose rows"},
+	// While a lightweight UPDATE is pending, this finds no row: SELECT id FROM notes WHERE hasToken(text, 'new')
+	{
+		safe: noDirectTextRead, harm: "a search of a text index can miss updated rows", everywhere: true,
+		needed: func(c *choice) bool {
+			return c.l.table.MayHavePatches() && c.mayFilterOn(c.l.table.TextIndexedColumns()) && c.mayLack(noDirectTextRead)
+		},
+	},
 	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
 	{
 		safe:   lateRowPolicy,
@@ -73,6 +82,20 @@ var guards = []guard{
 // each with its safe value.
 func Hazards() []Override {
 	return []Override{acrossPartitions, latePruning, exactSkipIndexes, lateRowPolicy}
+}
+
+// mayRecastKey reports whether the read may give a key other values than the table does. With cast_keep_nullable = 1,
+// CAST(body.team, 'String') is NULL where the table has ”.
+func (c *choice) mayRecastKey(key keys.Key) bool {
+	casts := func(term keys.Term) bool {
+		for e := range syntax.Walk(c.l.table.Bind(term.SQL).Exprs...) {
+			if e.IsCall("CAST", "cast") {
+				return true
+			}
+		}
+		return false
+	}
+	return c.mayLack(plainCasts) && slices.ContainsFunc(key, casts)
 }
 
 func (c *choice) risks() keys.Risks {

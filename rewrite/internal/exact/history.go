@@ -118,7 +118,8 @@ func (d *document) checkSwap(swap syntax.Swap, log *leaf, incoming *Table) *Refu
 	repeatsKey := func(rows string) string {
 		return fmt.Sprintf("(SELECT count() > uniqExact(k) FROM (SELECT tuple(%s) AS k FROM %s LIMIT %d))", key, rows, historySample)
 	}
-	answer, refusal := d.ask(fmt.Sprintf("SELECT toString((SELECT count() FROM %s) BETWEEN 1 AND (SELECT count() FROM %s) - 1 AND %s AND NOT %s)",
+	answer, refusal := d.ask(fmt.Sprintf(
+		"SELECT toString(assumeNotNull((SELECT count() FROM %s) BETWEEN 1 AND (SELECT count() FROM %s) - 1 AND %s AND NOT %s))",
 		incoming.Name.SQL(), outgoing, repeatsKey(outgoing), repeatsKey(incoming.Name.SQL())))
 	if refusal != nil || answer[0] != "1" {
 		return refusal

@@ -109,6 +109,9 @@ func (c *choice) useLog(log *versionLog, reason string) *Refusal {
 	if c.l.route.distributed && c.mayHave("distributed_group_by_no_merge") {
 		m.pins = append(m.pins, Override{"distributed_group_by_no_merge", "0"})
 	}
+	if c.mayRecastKey(log.key) {
+		m.pins = append(m.pins, plainCasts)
+	}
 	if c.l.table.Collapses() && c.mayHave("final") { // it would hide tombstones from the comparison
 		m.pins = append(m.pins, Override{"final", "0"})
 	}

@@ -95,6 +95,13 @@ func (s *scope) plan(r *reference) {
 			r.refuse(c.choose())
 		}
 	}
+	if r.active() && r.source.Stream {
+		r.refuse(&Refusal{
+			Reason: ReasonStatement,
+			Cause:  "STREAM returns each row as it is inserted, so it has no current rows",
+			Remedy: "Read the stream as a caller for whom this table is eventual",
+		})
+	}
 	if r.active() {
 		r.refuse(ambiguous)
 		r.refuse(s.checkLocalFinal(r))

@@ -1,0 +1,49 @@
+package reads_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestAKeyWithACastKeepsItsRowsUnderCastKeepNullable(t *testing.T) {
+	for _, strategy := range []string{"final", "limit_by"} {
+		t.Run(strategy, func(t *testing.T) {
+			l := newLab(t, `  - {match: "@.*", freshness: exact, strategy: `+strategy+"}\n")
+			const rows = `INSERT INTO @.t SELECT if(number %% 2, '%s', concat('{"team":"t', toString(number %% 7), '"}')), number, %d FROM numbers(100000)`
+			l.on(server, "CREATE TABLE @.t (body JSON, id UInt64, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY (CAST(body.team, 'String'), id)",
+				fmt.Sprintf(rows, "{}", 1), fmt.Sprintf(rows, `{"team":""}`, 2))
+			l.want("SELECT count(), sum(v) FROM t SETTINGS cast_keep_nullable = 1, max_threads = 4", "(100000,200000)")
+		})
+	}
+}
+
+func TestATextSearchSeesAPendingUpdate(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.notes (k UInt8, s String, INDEX words s TYPE text(tokenizer = splitByNonAlpha)) ENGINE = ReplacingMergeTree ORDER BY k"+
+		" SETTINGS enable_block_number_column = 1, enable_block_offset_column = 1, index_granularity = 1",
+		"INSERT INTO @.notes VALUES (1, 'red fox'), (2, 'red hen'), (3, 'old owl')", "UPDATE @.notes SET s = 'red owl' WHERE k = 3")
+	l.want("SELECT k FROM notes WHERE hasToken(s, 'red') ORDER BY k", "(1),(2),(3)")
+}
+
+func TestAStreamAndATemporaryTableWithDuplicatesAreRefused(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt8) ENGINE = ReplacingMergeTree ORDER BY k")
+	l.wantRefusal("SELECT * FROM t STREAM LIMIT 1", "@.t", "STREAM")
+
+	inSession := func(sql string) read { return l.read(sql).with("session_id=" + l.db) }
+	for _, sql := range []string{"CREATE TEMPORARY TABLE own (k UInt8) ENGINE = ReplacingMergeTree ORDER BY k", "INSERT INTO own VALUES (1)"} {
+		wantAnswer(t, l.proxy, "checkout", inSession(sql), "")
+	}
+	wantRefusal(t, l.proxy, "checkout", inSession("SELECT count() FROM own"), "`own`", "FINAL")
+	wantAnswer(t, l.proxy, "checkout", inSession("SELECT count() FROM own FINAL").with("session_id="+l.db, "default_format=TSV"), "1")
+}
+
+func TestRewrittenSQLGetsTheRoomThatItNeeds(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt8) ENGINE = ReplacingMergeTree ORDER BY k", "INSERT INTO @.t VALUES (1), (1)",
+		"CREATE VIEW @.long AS SELECT k FROM @.t WHERE toString(k) != '"+strings.Repeat("x", 60_000)+"'")
+	fiveTimes := "SELECT count() FROM (" + strings.Repeat("SELECT k FROM long UNION ALL ", 4) + "SELECT k FROM long)"
+	l.want(fiveTimes, "(5)")
+	wantRefusal(t, l.proxy, "viewer", l.read(fiveTimes), "max_query_size from 262144")
+}
