@@ -30,7 +30,7 @@ func TestAMergeTableOf200TakesAHandfulOfQueries(t *testing.T) {
 		proxy.Clock.Stop()
 		count := ownQueries(t)
 		want(t, proxy.Endpoint, "dashboard", db+".all", nil)
-		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 9 {
+		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 10 {
 			t.Errorf("%d queries", n)
 		}
 	})

@@ -3,6 +3,8 @@ package reads_test
 import (
 	"fmt"
 	"testing"
+
+	"chproxy-dedup/internal/upstream/catalog"
 )
 
 // keepsParts stops merges, and not mutations as SYSTEM STOP MERGES does.
@@ -11,6 +13,7 @@ const keepsParts = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0, allow
 func (l lab) fill(definition string, inserts ...string) {
 	l.Helper()
 	l.on(server, "CREATE OR REPLACE TABLE @.t "+definition+keepsParts)
+	l.proxy.Clock.Advance(catalog.MaxAge)
 	for _, rows := range inserts {
 		l.on(server, "INSERT INTO @.t VALUES "+rows)
 	}

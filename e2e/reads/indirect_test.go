@@ -87,6 +87,7 @@ func TestARuleThatNamesAViewOrMergeTableBindsTheTablesBeneath(t *testing.T) {
 func TestBufferAliasAndMaterializedViewsFollowTheirTable(t *testing.T) {
 	l := newLab(t, `  - {match: "@.log", key: [k], version: v, deleted: gone}
   - {match: "@.inner_log", key: [k], version: v}
+  - {match: "@.inner*", deleted: gone}
 `+allExact)
 	const hours = ", 1, 36000, 36000, 1000, 1000, 1000000, 1000000)"
 	l.on(server,

@@ -63,7 +63,7 @@ func TestALoaderSeesTheDeletedRowsOfItsStagingTables(t *testing.T) {
 	l := newLab(t, "  - {match: \"@.*\", deleted: is_deleted}\n"+allExact)
 	const columns = " (id UInt8, is_deleted Nullable(Bool), _dlt_id String) ENGINE = MergeTree ORDER BY id"
 	for _, dataset := range []string{"flat", "nested"} {
-		l.on(server, "CREATE TABLE @."+dataset+"___t"+columns, "CREATE TABLE @."+dataset+"_staging___t"+columns,
+		l.on(server, "CREATE OR REPLACE TABLE @."+dataset+"___t"+columns, "CREATE TABLE @."+dataset+"_staging___t"+columns,
 			"INSERT INTO @."+dataset+"___t VALUES (1, NULL, 'a'), (2, NULL, 'b')",
 			"INSERT INTO @."+dataset+"_staging___t VALUES (2, true, 'c'), (3, false, 'd')")
 	}

@@ -145,7 +145,7 @@ func TestTheServerSettlesWhatTheParserCannot(t *testing.T) {
 		}
 	}
 	// The finder takes this FROM for a column's name. The server knows better.
-	wantRefusal(t, startShop(t), "checkout", inShop("SELECT count() FROM orders STREAM JOIN customers ON 1"), "customers", "finds no table")
+	wantRefusal(t, startShop(t), "checkout", inShop("SELECT count() FROM events STREAM JOIN customers ON 1"), "customers", "finds no table")
 }
 
 func TestAWindowNeedsEveryTableToHaveOneAndAWholeAnswer(t *testing.T) {

@@ -39,6 +39,13 @@ func TestAStreamAndATemporaryTableWithDuplicatesAreRefused(t *testing.T) {
 	wantAnswer(t, l.proxy, "checkout", inSession("SELECT count() FROM own FINAL").with("session_id="+l.db, "default_format=TSV"), "1")
 }
 
+func TestATableThatARequestsParameterNamesInASessionIsExact(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt8) ENGINE = ReplacingMergeTree ORDER BY k", "INSERT INTO @.t VALUES (1), (1)")
+	named := l.read("SELECT count() FROM {name:Identifier}").with("session_id="+l.db, "param_name=t", "default_format=TSV")
+	wantAnswer(t, l.proxy, "checkout", named, "1")
+}
+
 func TestRewrittenSQLGetsTheRoomThatItNeeds(t *testing.T) {
 	l := newLab(t, allExact)
 	l.on(server, "CREATE TABLE @.t (k UInt8) ENGINE = ReplacingMergeTree ORDER BY k", "INSERT INTO @.t VALUES (1), (1)",

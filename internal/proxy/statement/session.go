@@ -89,7 +89,12 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 	if !paramName.MatchString(name) {
 		return "", false, fmt.Errorf("query parameter %q has a name that cannot be looked up in the session", name)
 	}
-	answer, _, err := s.Session.query(ctx, "SELECT ifNull(concat('=', hex({"+name+":Nullable(String)})), 'null')")
+	// The request's value goes along, since a Nullable parameter that is not set is NULL.
+	var given []Setting
+	if ok {
+		given = []Setting{{"param_" + name, value}}
+	}
+	answer, _, err := s.Session.query(ctx, "SELECT ifNull(concat('=', hex({"+name+":Nullable(String)})), 'null')", given...)
 	if ch.IsErr(err, proto.ErrUnknownQueryParameter) {
 		return value, ok, nil
 	}
@@ -144,16 +149,17 @@ var worstValues = map[string]string{"dialect": "other", "use_query_cache": "1"}
 
 // query sends settings only if it has to, and the dialect last, which shows whether that is in the way.
 // Its answer does not show the masked settings as they are. Each has a value to assume, or "" for the profile's.
-func (s *Session) query(ctx context.Context, sql string) (answer string, masked map[string]string, err error) {
+func (s *Session) query(ctx context.Context, sql string, params ...Setting) (answer string, masked map[string]string, err error) {
 	uncounted := Uncounted(sql, "''")
-	answer, err = s.ask(ctx, uncounted, nil)
+	answer, err = s.ask(ctx, uncounted, params)
 	for _, unsent := range []string{"dialect", ""} {
 		if err == nil && answer != "" || err != nil && !mayBeHindrance(err) {
 			break
 		}
 		settings := slices.DeleteFunc(slices.Clone(Neutral), func(s Setting) bool { return s.Name == unsent })
-		if answer, err = s.ask(ctx, uncounted, settings); ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
-			return s.queryByExplain(ctx, sql)
+		answer, err = s.ask(ctx, uncounted, slices.Concat(settings, params))
+		if ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
+			return s.queryByExplain(ctx, sql, params)
 		}
 		masked = map[string]string{}
 		for _, setting := range settings {
@@ -179,9 +185,9 @@ var (
 
 // queryByExplain is for a user who may send no setting. The answer comes as the name
 // of a type in an EXPLAIN, which the query cache lets pass and no offset skips.
-func (s *Session) queryByExplain(ctx context.Context, sql string) (answer string, masked map[string]string, err error) {
+func (s *Session) queryByExplain(ctx context.Context, sql string, params []Setting) (answer string, masked map[string]string, err error) {
 	const explain = "EXPLAIN json = 1, header = 1 SELECT CAST(1, concat('Enum8(''', assumeNotNull((%s)), ''' = 1)')) AS answer"
-	plan, err := s.ask(ctx, fmt.Sprintf(explain, sql), nil)
+	plan, err := s.ask(ctx, fmt.Sprintf(explain, sql), params)
 	if found := explainedAnswer.FindStringSubmatch(plan); found != nil {
 		answer = found[1]
 	}

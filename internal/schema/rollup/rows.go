@@ -26,7 +26,7 @@ type storedRows struct {
 }
 
 func (j *Judge) rowsOf(table *schema.Table) storedRows {
-	rule, roles, combines := j.Rule(table), table.Roles(), table.Traits().Combines
+	rule, roles, combines := j.RuleOf(table), table.Roles(), table.Traits().Combines
 	rows := storedRows{table: table, version: cmp.Or(rule.Version, roles.Version), sign: roles.Sign, key: rule.Key}
 	if table.Traits().Source != engine.Stored {
 		return rows
@@ -49,6 +49,14 @@ func (j *Judge) rowsOf(table *schema.Table) storedRows {
 		rows.marks = append(slices.Clip(rows.marks), roles.Deleted)
 	}
 	return rows
+}
+
+// RuleOf gives a view's inner table, whose name no rule can know, the rule of that view.
+func (j *Judge) RuleOf(table *schema.Table) policy.Read {
+	if views := j.Views(table); table.Name.IsInner() && len(views) > 0 {
+		return j.Rule(views[0])
+	}
+	return j.Rule(table)
 }
 
 // addsUp reports whether the stored rows of a key all count, each as a part of the whole.

@@ -42,6 +42,9 @@ var plainHTTP = &http.Client{Transport: &http.Transport{DisableKeepAlives: true,
 // Post sends sql over HTTP, and returns the answer without its last newline.
 // The error of a failed statement holds the server's text.
 func (e Endpoint) Post(ctx context.Context, user string, params url.Values, sql string) (string, error) {
+	// A statement that hangs fails its own test, and not the whole package at its timeout.
+	ctx, cancel := context.WithTimeout(ctx, 2*Patience)
+	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.URL()+"/?"+params.Encode(), strings.NewReader(sql))
 	if err != nil {
 		return "", err

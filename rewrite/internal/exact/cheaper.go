@@ -112,7 +112,11 @@ func (r *reference) formsTable() *forms.Table {
 	if l := r.leaves[0]; l.log != nil {
 		table.RowKey, table.Log = l.log.key, true
 	} else if l.strategy == policy.StrategyFinal {
-		table.RowKey = l.key()
+		rule := l.rule
+		if slices.Contains(l.pins, withinPartitions) {
+			rule.Partitions = policy.PartitionsApart
+		}
+		table.RowKey = KeyOf(rule, l.table)
 	}
 	return table
 }

@@ -162,9 +162,9 @@ func (rc recomputation) mergedColumn(column Column, key keys.Key) fragment {
 	case combinedBy == "":
 		return compose("any(%s)", value)
 	case kind.Is(datatype.State):
-		return compose("%sMergeState%s(%s)", raw(combinedBy), raw(kind.Parameters), value)
+		return compose("%s(%s)", raw(combinedBy+"MergeState"+kind.Parameters), value)
 	default:
-		return compose("%s%s(%s)", raw(combinedBy), raw(kind.Parameters), value)
+		return compose("%s(%s)", raw(combinedBy+kind.Parameters), value)
 	}
 }
 

@@ -147,7 +147,7 @@ func outermost(s *syntax.Select) *syntax.Select {
 	return s
 }
 
-// follow traces a column through subqueries and views, and through the first arm of a UNION that has the mark.
+// follow traces a column through subqueries and views, and through the leaf's arm of a UNION or else the first that has the mark.
 func (m markReading) follow(c bind.Column) markOrigin {
 	origin, known := m.followed[c]
 	if known || c.Binder == nil {
@@ -157,7 +157,7 @@ func (m markReading) follow(c bind.Column) markOrigin {
 		origin = markOrigin{name: c.Name, source: c.Source}
 	}
 	for _, output := range c.Definitions() {
-		if inner, unchanged := output.Unchanged(); unchanged && origin.name == "" {
+		if inner, unchanged := output.Unchanged(); unchanged && (origin.name == "" || m.follow(inner).source == m.r.source) {
 			origin = m.follow(inner)
 			origin.picked = origin.name != "" && (origin.picked || picksRows(output.Select))
 		}

@@ -41,10 +41,13 @@ func (c *choice) planRollup() (recomputed bool, _ *Refusal) {
 		return false, nil
 	}
 	refusal := &Refusal{Reason: ReasonRollup, Cause: c.explainFault(faults[at]), Remedy: otherWaysOut}
+	if faults[at].Cause == rollup.MissesChanges {
+		refusal.Remedy = "Have the view pass on every row with its tombstone, and give this table's rule that tombstone. " + otherWaysOut
+	}
 	obstacle := c.rollups().Obstacle(c.l.table)
 	if c.l.rule.Rollup != policy.RollupRecompute {
 		if obstacle == "" {
-			refusal.Remedy = "If the source still has all its rows, give this table `rollup: recompute`. " + otherWaysOut
+			refusal.Remedy = "If the source still has all its rows, give this table `rollup: recompute`. " + refusal.Remedy
 		}
 		return false, refusal
 	}
