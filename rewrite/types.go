@@ -55,6 +55,10 @@ type Refusal = exact.Refusal
 const (
 	// ReasonMutation is for a statement that changes rows, and could change the wrong ones.
 	ReasonMutation = exact.ReasonMutation
+	// ReasonPartitions is for a table whose rule says `partitions: undecided`.
+	ReasonPartitions = exact.ReasonPartitions
+	// ReasonRollup is for a table whose materialized view counts old versions or deleted rows.
+	ReasonRollup = exact.ReasonRollup
 	// ReasonSyntax is for a statement in which a second parser finds a table that the rewrite did not.
 	ReasonSyntax = exact.ReasonSyntax
 )

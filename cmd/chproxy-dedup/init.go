@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"flag"
+	"fmt"
 	"io"
 	"log/slog"
 
@@ -41,11 +42,14 @@ CLICKHOUSE_PASSWORD=... chproxy-dedup init --upstream ch1:9440 --secure --user a
 			defer cluster.Close()
 			tables := catalog.New(cluster, policy.Account{})
 			defer tables.Close()
-			draft, err := doctor.Draft(ctx, tables.For(login()), start.Upstreams[0])
+			draft, err := doctor.NewDraft(ctx, tables.For(login()), start)
 			if err != nil {
 				return withLoginAdvice(err)
 			}
-			_, err = io.WriteString(in.stdout, draft)
+			for _, open := range draft.Open {
+				fmt.Fprintln(in.stderr, "To decide:", open)
+			}
+			_, err = io.WriteString(in.stdout, draft.YAML)
 			return err
 		}
 	},

@@ -121,7 +121,10 @@ tables:
 		if err := json.Unmarshal([]byte(explain(0, append([]string{"--json"}, args...)...)), &got); err != nil || len(got.Tables) != 1 || got.Tables[0].Reason == "" {
 			t.Fatalf("%s: got %+v, %v", caller, got, err)
 		}
-		got.Tables[0].Reason = ""
+		if want.Keepable = caller != "other"; want.Keepable != strings.Contains(strings.Join(got.Tables[0].WhyPlain, ""), "No top_keys: no ORDER BY") {
+			t.Errorf("%s: the read is plain because %q", caller, got.Tables[0].WhyPlain)
+		}
+		got.Tables[0].Reason, got.Tables[0].WhyPlain = "", nil
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", caller, diff)
 		}

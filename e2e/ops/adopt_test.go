@@ -147,13 +147,13 @@ func oddNames(t *testing.T, s shell) {
 	for _, name := range names {
 		database := sqltext.QuoteName(name[0])
 		s.Must(t, "CREATE DATABASE IF NOT EXISTS "+database,
-			"CREATE TABLE "+database+"."+sqltext.QuoteName(name[1])+" (`k\n` UInt8, _sign Int8) ENGINE ReplacingMergeTree ORDER BY `k\n`",
+			"CREATE TABLE "+database+"."+sqltext.QuoteName(name[1])+" (`k\n` UInt8, sign Int8) ENGINE ReplacingMergeTree ORDER BY `k\n`",
 			"CREATE TABLE "+database+"."+sqltext.QuoteName("log"+name[1])+" ("+sqltext.QuoteName(name[1])+" UInt8, ver UInt8) "+
 				"ENGINE MergeTree ORDER BY "+sqltext.QuoteName(name[1]))
 	}
 	text := s.draft(t)
-	s.save(t, suggestion.ReplaceAllString(text, "  $1"))
-	path, drafted := s.save(t, text)
+	_, drafted := s.save(t, suggestion.ReplaceAllString(text, "  $1"))
+	path, _ := s.save(t, text)
 	for _, name := range names {
 		if read := drafted.Identify(policy.Caller{}).Read(name[0], name[1]); read.Freshness != policy.Exact || read.DeletedWhen == "" {
 			t.Errorf("%q gets %+v", name, read)

@@ -48,8 +48,8 @@ func mirrors(t *testing.T, s shell) {
 
 	text := s.draft(t)
 	path, drafted := s.save(t, text)
-	if rules := len(regexp.MustCompile(`\n  - \{?match`).FindAllString(text, -1)); rules != 9 || len(drafted.Warnings()) > 0 {
-		t.Errorf("%d rules, want one for each of 6 columns, 2 exceptions and the last; warnings %q in:\n%s", rules, drafted.Warnings(), text)
+	if rules := len(regexp.MustCompile(`\n  - \{?match`).FindAllString(text, -1)); rules != 1 || len(drafted.Warnings()) > 0 {
+		t.Errorf("%d rules, want only the last; warnings %q in:\n%s", rules, drafted.Warnings(), text)
 	}
 	for _, of := range shapes {
 		for _, table := range []string{of.name + ".tomorrow", "mixed." + of.name + "_tomorrow"} {

@@ -92,7 +92,7 @@ func TestAProxyWithoutAFileListensWhereItsFlagsSayAndLogsWhatIsAmiss(t *testing.
 	})
 	awaitReadiness(t, &proxytest.Instance{Admin: admin}, http.StatusServiceUnavailable, "too few file descriptors")
 	table := server.Database(t) + ".users"
-	server.Must(t, "CREATE TABLE "+table+" (id UInt8, _peerdb_is_deleted Int8) ENGINE = ReplacingMergeTree ORDER BY id")
+	server.Must(t, "CREATE TABLE "+table+" (id UInt8, is_deleted Int8) ENGINE = ReplacingMergeTree ORDER BY id")
 	endpoint.Must(t, "SELECT count() FROM "+table, "SELECT * FROM "+table)
 	if err := command.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)

@@ -8,6 +8,7 @@ import (
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/function"
+	"chproxy-dedup/policy"
 )
 
 // storedRows says how a table's stored rows can differ from its current ones.

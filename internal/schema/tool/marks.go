@@ -63,7 +63,7 @@ var marks = []struct {
 // MarkOf returns the mark that hides a table's deleted rows, unless a rule says otherwise.
 func MarkOf(table *schema.Table) (Mark, bool) {
 	traits := table.Traits()
-	if isAirbyteHistory(table) {
+	if IsHistory(table) {
 		return Mark{}, false
 	}
 	for _, known := range marks {
@@ -81,8 +81,8 @@ func MarkOf(table *schema.Table) (Mark, bool) {
 	return Mark{}, false
 }
 
-// isAirbyteHistory is true of a table in Airbyte's append mode, where each change, a delete too, is a row with a key of its own.
-func isAirbyteHistory(table *schema.Table) bool { return table.SortingKey == "_airbyte_raw_id" }
+// IsHistory is true of a table in Airbyte's append mode, where each change, a delete too, is a row with a key of its own.
+func IsHistory(table *schema.Table) bool { return table.SortingKey == "_airbyte_raw_id" }
 
 // mirrorColumns are written by the tools that keep one row for each row of another database.
 var mirrorColumns = []string{"_peerdb_version", "_fivetran_synced", "_ab_cdc_cursor", "__lsn"}
@@ -91,5 +91,5 @@ var mirrorColumns = []string{"_peerdb_version", "_fivetran_synced", "_ab_cdc_cur
 // A key there means one row, in whichever partitions its versions lie.
 func Mirrors(table *schema.Table) bool {
 	_, marked := MarkOf(table)
-	return marked || !isAirbyteHistory(table) && slices.ContainsFunc(mirrorColumns, table.Declares)
+	return marked || !IsHistory(table) && slices.ContainsFunc(mirrorColumns, table.Declares)
 }

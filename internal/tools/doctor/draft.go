@@ -3,15 +3,14 @@ package doctor
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"net"
-	"slices"
 	"strings"
 	"text/template"
+	"time"
 
 	"github.com/ClickHouse/ch-go"
 
-	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/tool"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
@@ -20,101 +19,92 @@ import (
 var draftText string
 
 var draftTemplate = template.Must(template.New("draft").
-	Funcs(template.FuncMap{"scalar": scalar, "sequence": sequence, "printable": printable}).Parse(draftText))
+	Funcs(template.FuncMap{"scalar": scalar, "printable": printable}).Parse(draftText))
 
-type draft struct {
+// All looks at the tables' rows take at most draftTimeout, and one takes at most lookTimeout.
+const (
+	draftTimeout = 2 * time.Minute
+	lookTimeout  = 10 * time.Second
+)
+
+// Draft is a policy in which every table is exact.
+type Draft struct {
+	YAML string
+	// Open says for each table whose exact reads are refused what the operator must decide.
+	Open []string
+}
+
+type drafter struct {
+	*estate
+	view *catalog.View
+
 	Version  string
 	Upstream policy.Upstream
 	// These are whole rules, each for one table. The first two are guesses, to be commented out.
 	VersionLogs, Tombstones []string
-	Exceptions              []exception
-	Mirrors                 []mirror
+	Partitions, Rollups     []decision
 }
 
-type exception struct{ Rule, Reason string }
-
-// mirror is the rule for the databases that one tool writes to.
-type mirror struct {
-	Tool, Tombstone string
-	Patterns        []string
-	Tables          int
+// decision is a rule with its reason. An open one is for the operator to settle.
+type decision struct {
+	Table, Rule, Reason string
+	Open                bool
 }
 
-// Draft writes a commented policy in which every table is exact, and the rows that
-// a known tool marks as deleted are hidden. What it can only guess stays a comment.
-func Draft(ctx context.Context, view *catalog.View, upstream policy.Upstream) (string, error) {
+// NewDraft writes what the definitions and the rows settle. What it can only guess stays a comment.
+func NewDraft(ctx context.Context, view *catalog.View, start *policy.Policy) (*Draft, error) {
 	server, err := view.Server(ctx)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	tables, err := view.Tables(ctx)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if upstream.HTTP == "" {
-		if upstream.HTTP, err = httpURL(ctx, view, upstream); err != nil {
-			return "", err
+	d := &drafter{estate: newEstate(tables, start), view: view, Version: server.Version, Upstream: start.Upstreams[0]}
+	if d.Upstream.HTTP == "" {
+		if d.Upstream.HTTP, err = httpURL(ctx, view, d.Upstream); err != nil {
+			return nil, err
 		}
 	}
-	d := draft{Version: server.Version, Upstream: upstream}
-	for i := range tools {
-		d.addMirror(&tools[i], tables)
-	}
+	looking, cancel := context.WithTimeout(ctx, draftTimeout)
+	defer cancel()
 	for _, table := range tables {
-		d.addTable(table)
+		if !tool.IsOwn(table) {
+			d.addGuesses(table)
+			d.addPartitions(looking, table)
+			d.addRollup(looking, table)
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
 	var out strings.Builder
 	err = draftTemplate.Execute(&out, d)
-	return out.String(), err
-}
-
-func (d *draft) addMirror(writer *tool, tables []*catalog.Table) {
-	m := mirror{Tool: writer.name, Tombstone: tombstoneYAML(writer.tombstone)}
-	for _, table := range tables {
-		if found, ok := engineIgnores(table); ok && found.tool == writer {
-			m.Patterns = append(m.Patterns, databasePattern(table))
-			m.Tables++
+	draft := &Draft{YAML: out.String()}
+	for _, made := range append(d.Partitions, d.Rollups...) {
+		if made.Open {
+			draft.Open = append(draft.Open, printable(made.Table+": "+made.Reason))
 		}
 	}
-	if m.Patterns = slices.Compact(m.Patterns); m.Tables > 0 {
-		d.Mirrors = append(d.Mirrors, m)
-	}
+	return draft, err
 }
 
-func databasePattern(table *catalog.Table) string {
-	return pattern(catalog.Name{Database: table.Name.Database, Table: "*"})
-}
-
-// addTable adds what the rules by database do not say of a table, or say wrongly.
-func (d *draft) addTable(table *catalog.Table) {
+func (d *drafter) addGuesses(table *catalog.Table) {
 	if log, likely := guessVersionLog(table); likely {
 		d.VersionLogs = append(d.VersionLogs, ruleFor(table.Name, log.yaml()))
 	}
-	if found, ok := engineIgnores(table); ok && found.tool == nil {
-		d.Tombstones = append(d.Tombstones, ruleFor(table.Name, tombstoneYAML(found.tombstone)))
-	}
-	except := func(tombstone policy.Tombstone, reason string) {
-		d.Exceptions = append(d.Exceptions, exception{ruleFor(table.Name, tombstoneYAML(tombstone)), reason})
-	}
-	for _, writer := range tools {
-		column := columnOf(table, writer.column)
-		if column.Name == "" || !engine.Of(table.Engine).MergeTree || !d.covers(table, writer) {
-			continue
-		}
-		if isAirbyteHistory(table) {
-			except(policy.Tombstone{}, "Airbyte appends every change here, and a delete is one of them.")
-		} else if !writer.fits.MatchString(column.Type) {
-			own, _ := tombstoneByName(column)
-			except(own, fmt.Sprintf("Its %s is a %s, which the rule for %s does not fit.", column.Name, column.Type, writer.name))
-		}
-		return
+	if mark, found := guessMark(table, false); found {
+		d.Tombstones = append(d.Tombstones, ruleFor(d.public(table).Name, tombstoneYAML(mark.Tombstone)))
 	}
 }
 
-func (d *draft) covers(table *catalog.Table, writer tool) bool {
-	return slices.ContainsFunc(d.Mirrors, func(m mirror) bool {
-		return m.Tombstone == tombstoneYAML(writer.tombstone) && slices.Contains(m.Patterns, databasePattern(table))
-	})
+// finds reports whether a query returns a row.
+func (d *drafter) finds(ctx context.Context, query string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	rows, err := d.view.Ask(ctx, catalog.Query{SQL: "SELECT '' FROM (" + query + ") LIMIT 1", Timeout: 2 * lookTimeout})
+	return len(rows) > 0, err
 }
 
 // httpURL asks the server for its HTTP port. It returns nothing if the native

@@ -7,7 +7,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/schema/rollup"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
@@ -19,6 +19,7 @@ type estate struct {
 	feeders map[catalog.Name][]*catalog.Table // the materialized views that write to a table
 	sources map[catalog.Name]*catalog.Table   // the table whose inserts run a materialized view
 	fronts  map[catalog.Name]*catalog.Table   // a Distributed table over a table
+	judge   *rollup.Judge
 
 	policy  *policy.Policy
 	rules   []policy.Rule
@@ -39,8 +40,19 @@ func newEstate(tables []*catalog.Table, p *policy.Policy) *estate {
 		}
 		if table.Engine == "MaterializedView" {
 			e.feeders[table.Target] = append(e.feeders[table.Target], table)
-		} else if engine.Of(table.Engine).Sharded {
+		} else if table.Traits().Sharded {
 			e.fronts[table.Target] = table
+		}
+	}
+	byStore := map[catalog.Name][]catalog.Name{}
+	e.judge = &rollup.Judge{
+		Table:   func(name catalog.Name) *catalog.Table { return e.byName[name] },
+		Feeders: func(name catalog.Name) []catalog.Name { return byStore[name] },
+		Rule:    e.strictest,
+	}
+	for _, table := range tables {
+		if store := e.judge.Store(table); table.Engine == "MaterializedView" && store != table {
+			byStore[store.Name] = append(byStore[store.Name], table.Name)
 		}
 	}
 	return e
@@ -92,43 +104,23 @@ func (e *estate) firstLine(table *catalog.Table) int {
 
 // public returns the view that owns an inner table, whose own name changes when the view is created again.
 func (e *estate) public(table *catalog.Table) *catalog.Table {
-	if views := e.feeders[table.Name]; isInner(table) && len(views) > 0 {
+	if views := e.feeders[table.Name]; table.Name.IsInner() && len(views) > 0 {
 		return views[0]
 	}
 	return table
 }
 
-// store returns the table that holds the rows of a materialized view, Distributed, Buffer or Alias table.
-func (e *estate) store(table *catalog.Table) *catalog.Table {
-	for range maxNesting {
-		if e.byName[table.Target] == nil {
-			break
-		}
-		table = e.byName[table.Target]
-	}
-	return table
-}
-
-// maxNesting ends a walk over definitions that form a ring.
-const maxNesting = 16
-
 // rowKey returns what identifies a row of a table that can hold duplicates. Otherwise it is empty.
-func (e *estate) rowKey(table *catalog.Table) (key keys.Key) {
-	if !engine.Of(table.Engine).MergeTree {
+func (e *estate) rowKey(table *catalog.Table) keys.Key {
+	if !table.Traits().MergeTree {
 		return nil
 	}
-	for _, column := range e.strictest(table).Key {
-		key = append(key, keys.Column(column))
-	}
-	if key == nil && collapses(table) {
-		return keys.Parse(table.SortingKey)
-	}
-	return key
+	return table.RowKey(e.judge.RuleOf(table))
 }
 
 // version returns the column that orders a key's rows, if there is one.
 func (e *estate) version(table *catalog.Table) string {
-	return cmp.Or(e.strictest(table).Version, roles(table).Version)
+	return cmp.Or(e.strictest(table).Version, table.Roles().Version)
 }
 
 // holdsVersions reports whether a stored row can be one that a later row has replaced or cancelled.
@@ -141,17 +133,11 @@ func holdsParts(table *catalog.Table) bool {
 	return slices.Contains([]engine.Combination{engine.Summing, engine.Aggregating, engine.Graphite}, combination(table))
 }
 
-func combination(table *catalog.Table) engine.Combination { return engine.Of(table.Engine).Combines }
-
-func collapses(table *catalog.Table) bool { return engine.Of(table.Engine).Collapses() }
-
-func roles(table *catalog.Table) engine.Roles { return engine.Of(table.Engine).Roles(table.EngineArgs) }
+func combination(table *catalog.Table) engine.Combination { return table.Traits().Combines }
 
 func isPlain(table *catalog.Table) bool {
-	return engine.Of(table.Engine).MergeTree && !collapses(table)
+	return table.Traits().MergeTree && !table.Collapses()
 }
-
-func isInner(table *catalog.Table) bool { return strings.HasPrefix(table.Name.Table, ".inner") }
 
 // follows reports whether the rows of one key agree on an expression, such as the partition key.
 func follows(expression string, key keys.Key, table *catalog.Table) bool {
@@ -176,22 +162,10 @@ func columnOf(table *catalog.Table, name string) catalog.Column {
 	return catalog.Column{}
 }
 
-func hasColumn(table *catalog.Table, name string) bool { return columnOf(table, name).Name != "" }
-
 func columnNames(table *catalog.Table) []string {
 	names := make([]string, len(table.Columns))
 	for i, column := range table.Columns {
 		names[i] = column.Name
 	}
 	return names
-}
-
-// mentions reports whether SQL has the name as a token of its own.
-func mentions(text *sqltext.Text, name string) bool {
-	for i := range text.Tokens {
-		if text.IsName(i) && text.Value(i) == name {
-			return true
-		}
-	}
-	return false
 }

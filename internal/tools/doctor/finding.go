@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Severity says whether a finding fails the audit.
+// Severity says whether a finding fails the check.
 type Severity string
 
 // The severities, worst first.
@@ -17,7 +17,7 @@ const (
 
 var severities = []Severity{Error, Warning, Note}
 
-// Report is the outcome of an audit. Scripts read its JSON form, so names only get added.
+// Report is the outcome of a check. Scripts read its JSON form, so names only get added.
 type Report struct {
 	OK            bool      `json:"ok"`
 	ServerVersion string    `json:"server_version"`
@@ -61,6 +61,9 @@ const (
 	viewCounts        Kind = "view_counts_versions"
 	dictionaryStored  Kind = "dictionary_reads_stored_rows"
 	undecidedKeys     Kind = "undecided_keys"
+	openPartitions    Kind = "undecided_partitions"
+	unknownUser       Kind = "unknown_user"
+	byAddress         Kind = "rule_by_address"
 	brokenPromise     Kind = "keys_leave_partition"
 	unmatchedRule     Kind = "unmatched_rule"
 	missingColumn     Kind = "missing_column"
@@ -104,9 +107,11 @@ var kinds = []kindEntry{
 	{noRule, "Reads go unchanged, and count a row once for each version that is not yet merged."},
 	{keyMergesRows, "An exact read returns one row for each value of the rule's key, and hides the others."},
 	{emptyKey, "All rows are versions of one. An exact read returns a single row, and merges delete the others."},
-	{viewCounts, "The view runs inside ClickHouse, past the proxy. Old versions and deleted rows stay in its result, however that is read."},
+	{viewCounts, "The view runs inside ClickHouse, past the proxy, so old versions and deleted rows stay in its result. Exact reads of it are refused."},
 	{dictionaryStored, "The dictionary loads inside ClickHouse, past the proxy. It can give an old version of a row, or a deleted one."},
 	{undecidedKeys, "The stored rows do not say which one is current, so an exact read may return an old or cancelled row."},
+	{openPartitions, "Exact reads of the table are refused."},
+	{unknownUser, "The entry matches nobody, so the client that it was meant for may get eventual reads."},
 	{brokenPromise, "Exact reads trust the rule and skip partitions, so they can return an old row or a key twice."},
 	{unmatchedRule, "The rule does nothing. The table that it was meant for may be read with duplicates."},
 	{missingColumn, "Exact reads of the table are refused."},
@@ -131,6 +136,7 @@ var kinds = []kindEntry{
 	{unprotected, "A retried insert may be stored twice."},
 	{counterToken, "Two equal increments look like an insert and its retry, so the second is dropped."},
 	{noQuorum, "An acknowledged insert is lost if its replica is, before another has fetched it."},
+	{byAddress, "The server sees the proxy's address in place of the client's, so the rule treats all clients of the proxy as one."},
 	{deadRule, "Part of the policy has no effect."},
 	{dryRun, "Nothing is rewritten, refused or given a token."},
 	{notChecked, "Faults of this kind may have been missed."},

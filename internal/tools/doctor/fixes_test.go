@@ -192,6 +192,8 @@ func TestARebuildStopsIfItsUserCannotSeeEveryRow(t *testing.T) {
 	}
 }
 
+const together = "- {match: 'd.*', partitions: together}\n"
+
 func TestFixesForOneTableDoNotUndoEachOther(t *testing.T) {
 	create(t, server, "CREATE TABLE d.r (k UInt8, state String) ENGINE ReplacingMergeTree PARTITION BY state ORDER BY k",
 		"INSERT INTO d.r VALUES (1, 'a')")
@@ -200,7 +202,7 @@ func TestFixesForOneTableDoNotUndoEachOther(t *testing.T) {
 		{"warning key_spans_partitions d.r"},
 		nil,
 	} {
-		report := examine(t, server, allExact)
+		report := examine(t, server, together+allExact)
 		report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return f.Table != "d.r" })
 		requireFindings(t, report, want...)
 		for _, f := range report.Findings {
@@ -226,7 +228,7 @@ func TestNoFixPicksBetweenRowsWhoseOrderIsLost(t *testing.T) {
 	// The first round gives d.bills a version, in which both rows tie. The second must stop at that.
 	var stopped []string
 	for range 2 {
-		for _, f := range examine(t, server, readsOnly).Findings {
+		for _, f := range examine(t, server, together+readsOnly).Findings {
 			for _, sql := range f.Fix.SQL {
 				if strings.HasSuffix(f.Table, "_swap") {
 					break

@@ -13,64 +13,64 @@ import (
 )
 
 // checkInserts follows an insert into the table as the proxy would.
-func (a *audit) checkInserts(ctx context.Context, table *catalog.Table) error {
-	if !a.takesInserts(table) {
+func (c *checkup) checkInserts(ctx context.Context, table *catalog.Table) error {
+	if !c.takesInserts(table) {
 		return nil
 	}
-	rule := a.policy.Insert(table.Name.Database, table.Name.Table)
-	graph, err := insert.Survey(ctx, a.view, table)
+	rule := c.policy.Insert(table.Name.Database, table.Name.Table)
+	graph, err := insert.Survey(ctx, c.view, table)
 	if err != nil {
 		return err
 	}
-	a.checkQuorum(table, rule, graph)
+	c.checkQuorum(table, rule, graph)
 	if rule.Token == policy.TokenOff {
 		return nil
 	}
 	for _, hazard := range graph.Hazards {
-		a.addHazard(table, hazard, graph)
+		c.addHazard(table, hazard, graph)
 	}
 	for _, store := range graph.Stores {
-		a.checkWindowLength(table, store)
+		c.checkWindowLength(table, store)
 	}
-	a.checkCounter(table, rule, graph)
+	c.checkCounter(table, rule, graph)
 	return nil
 }
 
 // takesInserts leaves out what clients seldom write to themselves, unless a
 // rule gives it a token: views, their targets, and engines that hold no data here.
-func (a *audit) takesInserts(table *catalog.Table) bool {
-	of := engine.Of(table.Engine)
-	if of.Tokens == engine.NoInserts || table.Engine == "MaterializedView" || isInner(table) {
+func (c *checkup) takesInserts(table *catalog.Table) bool {
+	of := table.Traits()
+	if of.Tokens == engine.NoInserts || table.Engine == "MaterializedView" || table.Name.IsInner() {
 		return false
 	}
-	if a.setsToken(table) {
+	if c.setsToken(table) {
 		return true
 	}
-	return (passesTokens(table) || of.Buffered) && !slices.ContainsFunc(a.feeders[table.Name], a.isFedByInserts)
+	return (passesTokens(table) || of.Buffered) && !slices.ContainsFunc(c.feeders[table.Name], c.isFedByInserts)
 }
 
 func passesTokens(table *catalog.Table) bool {
-	tokens := engine.Of(table.Engine).Tokens
+	tokens := table.Traits().Tokens
 	return tokens == engine.HonoursTokens || tokens == engine.ForwardsTokens
 }
 
-// setsToken reports whether the policy promises anything of inserts here. Only then do their faults fail the audit.
-func (a *audit) setsToken(table *catalog.Table) bool {
-	return a.policy.Insert(table.Name.Database, table.Name.Table).Line > 0
+// setsToken reports whether the policy promises anything of inserts here. Only then do their faults fail the check.
+func (c *checkup) setsToken(table *catalog.Table) bool {
+	return c.policy.Insert(table.Name.Database, table.Name.Table).Line > 0
 }
 
 // isFedByInserts tells a view that a tokened insert reaches from one that reads a queue. No client writes where a view refreshes.
-func (a *audit) isFedByInserts(view *catalog.Table) bool {
-	source := a.sources[view.Name]
-	return isRefreshed(view) || source != nil && passesTokens(source)
+func (c *checkup) isFedByInserts(view *catalog.Table) bool {
+	source := c.sources[view.Name]
+	return view.Declared().Refreshed || source != nil && passesTokens(source)
 }
 
-func (a *audit) addHazard(source *catalog.Table, hazard insert.Hazard, graph *insert.Graph) {
-	f := Finding{ID: unprotected, Severity: errorIf(a.setsToken(source)), Table: hazard.Table.String(), Problem: hazard.Cause}
+func (c *checkup) addHazard(source *catalog.Table, hazard insert.Hazard, graph *insert.Graph) {
+	f := Finding{ID: unprotected, Severity: errorIf(c.setsToken(source)), Table: hazard.Table.String(), Problem: hazard.Cause}
 	switch hazard.Reason {
 	case insert.NoWindow, insert.ViewWithoutWindow:
 		store := graph.Stores[slices.IndexFunc(graph.Stores, func(store insert.Store) bool { return store.Table.Name == hazard.Table })]
-		f.ID, f.Fix = noWindow, a.openWindow(store)
+		f.ID, f.Fix = noWindow, c.openWindow(store)
 		if hazard.Reason == insert.ViewWithoutWindow {
 			f.ID, f.Problem = viewNoWindow, fmt.Sprintf("a view carries inserts into %s here, and %s", source.Name, hazard.Cause)
 		}
@@ -83,12 +83,12 @@ func (a *audit) addHazard(source *catalog.Table, hazard insert.Hazard, graph *in
 			f.Problem = fmt.Sprintf("inserts into %s come here, and %s", source.Name, hazard.Cause)
 		}
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 var uniqueType = regexp.MustCompile(`DateTime|UUID`)
 
-func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *insert.Graph) {
+func (c *checkup) checkCounter(table *catalog.Table, rule policy.Insert, graph *insert.Graph) {
 	if rule.Token != policy.TokenContent && rule.Token != policy.TokenAuto {
 		return
 	}
@@ -99,7 +99,7 @@ func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *in
 		if !addsUp(store.Table) || distinct && !direct {
 			continue
 		}
-		a.found.add(Finding{
+		c.found.add(Finding{
 			ID: counterToken, Severity: Warning, Table: table.Name.String(), Line: rule.Line,
 			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, store.Table.Traits().Family),
 			Fix: Fix{
@@ -112,12 +112,12 @@ func (a *audit) checkCounter(table *catalog.Table, rule policy.Insert, graph *in
 }
 
 // checkQuorum leaves out Shared engines, whose inserts are all as good as a quorum's.
-func (a *audit) checkQuorum(table *catalog.Table, rule policy.Insert, graph *insert.Graph) {
+func (c *checkup) checkQuorum(table *catalog.Table, rule policy.Insert, graph *insert.Graph) {
 	replicated := slices.ContainsFunc(graph.Stores, func(store insert.Store) bool {
-		return store.Table.Traits().Replicated && !engine.Of(store.Table.Engine).Shared
+		return store.Table.Traits().Replicated && !store.Table.Traits().Shared
 	})
-	if replicated && rule.Quorum == "" && slices.Contains([]string{"", "0", "1"}, a.server.Settings["insert_quorum"].Value) {
-		a.found.add(Finding{
+	if replicated && rule.Quorum == "" && slices.Contains([]string{"", "0", "1"}, c.server.Settings["insert_quorum"].Value) {
+		c.found.add(Finding{
 			ID: noQuorum, Severity: Warning, Table: table.Name.String(), Problem: "its rows are replicated, and inserts ask for no quorum",
 			Fix: Fix{
 				Advice: "Put this rule first under tables. Inserts then wait for a majority of the replicas, which of two is both, " +

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/replicas"
@@ -19,9 +18,9 @@ type syncRight struct {
 
 // checkLatest finds a table whose reads must wait for their replica, which the proxy's own login may not ask for.
 // The proxy then asks as each caller, of whom doctor can try only its own login.
-func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
-	read, of := a.strictest(table), engine.Of(table.Engine)
-	if read.Consistency != policy.Latest || !of.Replicated || of.Shared || !a.isExact(table) {
+func (c *checkup) checkLatest(ctx context.Context, table *catalog.Table) error {
+	read, of := c.strictest(table), table.Traits()
+	if read.Consistency != policy.Latest || !of.Replicated || of.Shared || !c.isExact(table) {
 		return nil
 	}
 	f := Finding{
@@ -29,11 +28,11 @@ func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
 		Problem: "the policy has no catalog account, so a caller needs SYSTEM SYNC REPLICA and readonly = 0",
 		Fix:     Fix{Advice: "Give the policy a `catalog` account that has this grant and readonly = 0."},
 	}
-	if account := a.policy.Catalog.User; account != "" {
-		if a.view.Privileged() == a.view && account != a.options.Login.User {
+	if account := c.policy.Catalog.User; account != "" {
+		if c.view.Privileged() == c.view && account != c.options.Login.User {
 			return nil // that the account could not be tried is a finding of its own
 		}
-		if may, err := a.maySync(ctx, a.view.Privileged(), table); may || err != nil {
+		if may, err := c.maySync(ctx, c.view.Privileged(), table); may || err != nil {
 			return err
 		}
 		f.Severity, f.Problem = Warning, "the catalog account "+account+" may not run SYSTEM SYNC REPLICA"
@@ -42,22 +41,22 @@ func (a *audit) checkLatest(ctx context.Context, table *catalog.Table) error {
 			SQL:    []string{fmt.Sprintf("GRANT SYSTEM SYNC REPLICA ON %s.* TO %s", sqltext.QuoteName(table.Name.Database), sqltext.QuoteName(account))},
 		}
 	}
-	may, err := a.maySync(ctx, a.view, table)
+	may, err := c.maySync(ctx, c.view, table)
 	if !may {
 		f.Severity = errorIf(!read.ConsistencyImplied)
-		f.Problem += ", and " + a.options.Login.User + " may not run it"
+		f.Problem += ", and " + c.options.Login.User + " may not run it"
 	}
-	a.found.add(f)
+	c.found.add(f)
 	return err
 }
 
 // maySync lets one table answer for its database.
-func (a *audit) maySync(ctx context.Context, view *catalog.View, table *catalog.Table) (may bool, err error) {
+func (c *checkup) maySync(ctx context.Context, view *catalog.View, table *catalog.Table) (may bool, err error) {
 	right := syncRight{view, table.Name.Database}
-	may, asked := a.syncRights[right]
+	may, asked := c.syncRights[right]
 	if !asked {
 		may, err = replicas.MayCheck(ctx, view, table.Name)
-		a.syncRights[right] = may
+		c.syncRights[right] = may
 	}
 	return may, err
 }

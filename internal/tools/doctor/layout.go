@@ -8,29 +8,28 @@ import (
 
 	"chproxy-dedup/internal/insert"
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 )
 
-func (a *audit) checkVersion(table *catalog.Table) {
-	version := a.version(table)
-	if version == "" && combination(table) == engine.Replacing && len(a.strictest(table).Key) == 0 {
-		a.addNoVersion(table)
+func (c *checkup) checkVersion(table *catalog.Table) {
+	version := c.version(table)
+	if version == "" && combination(table) == engine.Replacing && len(c.strictest(table).Key) == 0 {
+		c.addNoVersion(table)
 	}
-	if !a.holdsVersions(table) || !hasColumn(table, version) {
+	if !c.holdsVersions(table) || !table.Has(version) {
 		return
 	}
-	for _, writer := range append([]*catalog.Table{table}, a.feeders[table.Name]...) {
+	for _, writer := range append([]*catalog.Table{table}, c.feeders[table.Name]...) {
 		if insert.ComputesColumn(writer, version) {
-			a.addInsertTimeVersion(table, writer, version)
+			c.addInsertTimeVersion(table, writer, version)
 		}
 	}
 }
 
-func (a *audit) addNoVersion(table *catalog.Table) {
+func (c *checkup) addNoVersion(table *catalog.Table) {
 	version := "version"
-	for hasColumn(table, version) {
+	for table.Has(version) {
 		version = "row_" + version
 	}
 	// With a default of 0, rows keep today's order until their writers send a version.
@@ -38,16 +37,16 @@ func (a *audit) addNoVersion(table *catalog.Table) {
 	if table.Traits().Replicated {
 		addColumn += " SETTINGS alter_sync = 2"
 	}
-	a.addRebuild(Finding{
-		ID: noVersion, Severity: Warning, Table: a.public(table).Name.String(), Problem: "its " + table.Engine + " has no version column",
+	c.addRebuild(Finding{
+		ID: noVersion, Severity: Warning, Table: c.public(table).Name.String(), Problem: "its " + table.Engine + " has no version column",
 		Fix: Fix{
 			Advice: "Have writers send the source's version, such as its log position, in a new column.",
-			SQL:    a.rebuild(table, []string{version}, table.PartitionKey, addColumn),
+			SQL:    c.rebuild(table, []string{version}, table.PartitionKey, addColumn),
 		},
 	}, table)
 }
 
-func (a *audit) addInsertTimeVersion(table, writer *catalog.Table, version string) {
+func (c *checkup) addInsertTimeVersion(table, writer *catalog.Table, version string) {
 	f := Finding{
 		ID: insertTimeVersion, Severity: Warning, Table: table.Name.String(),
 		Problem: fmt.Sprintf("the view %s computes its version %s at the time of the insert", writer.Name, version),
@@ -66,7 +65,7 @@ func (a *audit) addInsertTimeVersion(table, writer *catalog.Table, version strin
 			},
 		}
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 var orderedState = regexp.MustCompile(`AggregateFunction\((\d+, )?(any|first_value|last_value)`)
@@ -75,71 +74,34 @@ var orderedState = regexp.MustCompile(`AggregateFunction\((\d+, )?(any|first_val
 func goesByOrder(table *catalog.Table) bool {
 	switch combination(table) {
 	case engine.Replacing:
-		return roles(table).Version == ""
+		return table.Roles().Version == ""
 	case engine.Aggregating:
 		return slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return orderedState.MatchString(c.Type) })
 	}
 	return combination(table) == engine.Collapsing || combination(table) == engine.Coalescing
 }
 
-const (
-	byOrderConsequence = "The engine goes by the order of inserts, and FINAL by the order of partitions. " +
-		"If a key has rows in two partitions, an exact read may return the old one."
-	promiseAdvice = "If a row never changes partition, give its rule `keys_stay_in_partition: true`, which --duplicates checks."
-	resendAdvice  = " The stored rows do not tell which is current, so no copy is safe: load the rows again from their source"
-)
-
-// checkPartitions leaves version logs alone, which no merge shortens anyway.
-func (a *audit) checkPartitions(table *catalog.Table) {
-	key := keys.Parse(table.SortingKey)
-	if !collapses(table) || a.strictest(table).KeysStayInPartition || follows(table.PartitionKey, key, table) {
-		return
-	}
-	f := Finding{
-		ID: movingPartition, Severity: Warning, Table: a.public(table).Name.String(),
-		Problem: fmt.Sprintf("its partition key %s does not follow from its sorting key (%s)", table.PartitionKey, table.SortingKey),
-	}
-	if goesByOrder(table) {
-		f.Consequence = byOrderConsequence
-		f.Fix.Advice = promiseAdvice + resendAdvice + ", into a table that has a version or is partitioned by part of its sorting key."
-		a.found.add(f)
-		return
-	}
-	// Without its partitions, such a table would merge rows that are not versions of one another.
-	if holdsParts(table) || len(key) == 0 {
-		f.Fix.Advice = promiseAdvice + " If each partition's rows are meant to stay apart, " +
-			"load them into a table whose sorting key has the partition key's columns."
-		a.found.add(f)
-		return
-	}
-	f.Fix = Fix{
-		Advice: promiseAdvice + " Otherwise partition by part of the sorting key, or not at all as here.",
-		SQL:    a.rebuild(table, table.EngineArgs, "", refuseTies(table, table.Name.SQL(), "_partition_id")...),
-	}
-	a.addRebuild(f, table)
-}
-
 // checkCancels notes what no definition can rule out. After (1, 5, -1) and then (1, 5, 1), FINAL keeps the second row.
-func (a *audit) checkCancels(table *catalog.Table) {
+func (c *checkup) checkCancels(table *catalog.Table) {
 	if combination(table) == engine.Collapsing {
-		a.found.add(Finding{
+		c.found.add(Finding{
 			ID: earlyCancel, Severity: Note, Table: table.Name.String(), Problem: "its " + table.Engine + " goes by the order of inserts",
 			Fix: Fix{Advice: "Send a key's rows in order, or use VersionedCollapsingMergeTree. --duplicates counts the keys that are affected."},
 		})
 	}
 }
 
-func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
-	local := a.byName[table.Target]
-	if !engine.Of(table.Engine).Sharded || local == nil {
+func (c *checkup) checkShards(ctx context.Context, table *catalog.Table) error {
+	local := c.byName[table.Target]
+	if !table.Traits().Sharded || local == nil {
 		return nil
 	}
-	key := a.rowKey(local)
+	key := c.rowKey(local)
 	if len(key) == 0 || table.ShardingKey != "" && follows(table.ShardingKey, key, local) {
 		return nil
 	}
 	// A cluster that this login cannot see may well have several shards.
-	cluster, err := a.view.Cluster(ctx, table.Cluster)
+	cluster, err := c.view.Cluster(ctx, table.Cluster)
 	if err != nil && !catalog.Forbidden(err) || cluster != nil && len(cluster.Shards) < 2 {
 		return err
 	}
@@ -153,10 +115,10 @@ func (a *audit) checkShards(ctx context.Context, table *catalog.Table) error {
 	}
 	if goesByOrder(local) {
 		f.Fix.Advice = "Shard by the row's key." + resendAdvice + "."
-		a.found.add(f)
+		c.found.add(f)
 		return nil
 	}
-	f.Fix.SQL = a.reshard(table, local, key)
-	a.addRebuild(f, local)
+	f.Fix.SQL = c.reshard(table, local, key)
+	c.addRebuild(f, local)
 	return nil
 }

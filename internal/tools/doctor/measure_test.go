@@ -1,6 +1,7 @@
 package doctor_test
 
 import (
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -71,5 +72,27 @@ func TestDuplicatesCountTheKeysThatAreAffectedNow(t *testing.T) {
 		server.Native).Policy
 	if withdrawn.Callers()[0].Read("d", "promised").KeysStayInPartition {
 		t.Errorf("%s leaves the promise in force", report.Findings[2].Fix.YAML)
+	}
+}
+
+func TestDuplicatesAreCountedWithoutTrustingTheKeyOrFinal(t *testing.T) {
+	create(t, server, "CREATE TABLE d.log (tenant UInt8, id UInt8, v UInt8) ENGINE MergeTree ORDER BY id",
+		"INSERT INTO d.log VALUES (1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 2, 1), (1, 3, 1), (2, 3, 1), (1, 3, 2)",
+		"CREATE TABLE d.signs (id UInt8, s Int8, v UInt8) ENGINE VersionedCollapsingMergeTree(s, v) ORDER BY id", "SYSTEM STOP MERGES d.signs",
+		"INSERT INTO d.signs VALUES (1, 1, 1), (2, 1, 1)", "INSERT INTO d.signs VALUES (1, -1, 1), (1, 1, 2)", "INSERT INTO d.signs VALUES (1, -1, 1), (1, 1, 2)",
+		"CREATE TABLE d.plain (id UInt8) ENGINE MergeTree ORDER BY id", "INSERT INTO d.plain VALUES (1), (1), (2), (3)", "OPTIMIZE TABLE d.plain FINAL",
+		"CREATE TABLE d.attached AS d.plain ENGINE ReplacingMergeTree ORDER BY id", "ALTER TABLE d.plain DETACH PARTITION tuple()")
+	folder := func(table string) string {
+		return server.Must(t, "SELECT data_paths[1] || 'detached' FROM system.tables WHERE database = 'd' AND name = '"+table+"'")
+	}
+	if err := os.CopyFS(folder("attached"), os.DirFS(folder("plain"))); err != nil {
+		t.Fatal(err)
+	}
+	server.Must(t, "ALTER TABLE d.attached ATTACH PARTITION tuple()")
+	options := optionsFor(t, "tables:\n- {match: d.log, key: id, version: v}\n"+readsOnly, server.Native)
+	options.MeasureFor = chtest.Patience
+	shares := mustRun(t, options).Duplicates
+	if len(shares) != 3 || slices.ContainsFunc(shares, func(share doctor.Share) bool { return share.UndecidedKeys != 1 }) {
+		t.Errorf("each of three tables has one undecided key, and got %+v", shares)
 	}
 }

@@ -36,7 +36,7 @@ var numberFaults = []fault{
 		name: "sound rollups and dictionaries",
 		schema: withOrders(
 			"CREATE MATERIALIZED VIEW d.latest ENGINE AggregatingMergeTree ORDER BY id AS "+
-				"SELECT id, argMaxState(amount, v) AS last, maxState(v) AS newest FROM d.orders GROUP BY id",
+				"SELECT id, argMaxState(amount, v) AS last, argMaxState(_peerdb_is_deleted, v) AS gone, maxState(v) AS newest FROM d.orders GROUP BY id",
 			"CREATE MATERIALIZED VIEW d.copy ENGINE ReplacingMergeTree(v) ORDER BY id AS SELECT * FROM d.orders",
 			"CREATE MATERIALIZED VIEW d.history ENGINE MergeTree ORDER BY id AS SELECT id, amount FROM d.orders",
 			totals, "CREATE MATERIALIZED VIEW d.fresh REFRESH EVERY 1 HOUR TO d.totals AS "+
@@ -50,25 +50,25 @@ var numberFaults = []fault{
 		rules: mirrored,
 	},
 	{
-		name: "a tool's tombstone and a guess, both unused",
+		name: "a tool's mark needs no rule, and a guess does",
 		schema: withOrders("CREATE TABLE d.people (id UInt8, v UInt8, is_deleted Bool) ENGINE ReplacingMergeTree(v) ORDER BY id",
 			"CREATE TABLE d.kept AS d.people", "INSERT INTO d.people VALUES (1, 1, false), (2, 1, true)"),
 		rules:      "- {match: d.kept, deleted_when: false}\n" + readsOnly,
-		want:       []string{"error unused_tombstone d.orders", "warning unused_tombstone d.people"},
+		want:       []string{"warning unused_tombstone d.people"},
 		afterwards: []string{"SELECT (SELECT sum(amount) FROM d.orders), (SELECT count() FROM d.people)"}, is: "35\t1",
 	},
 	{
 		name:       "no rule",
 		schema:     withOrders("CREATE TABLE d.waived AS d.orders"),
 		rules:      "- {match: d.waived, freshness: eventual}\n- {match: 'd.*', token: off}",
-		want:       []string{"warning unused_tombstone d.orders", "warning no_rule d.orders"},
+		want:       []string{"warning no_rule d.orders"},
 		afterwards: []string{"SELECT sum(amount) FROM d.orders"}, is: "35",
 	},
 	{
 		name:   "a tombstone that no table has",
 		schema: withOrders(),
 		rules:  "- {match: 'd.*', deleted: _peerdb_is_delete}\n" + readsOnly,
-		want:   []string{"error unused_tombstone d.orders", "error unmatched_tombstone"},
+		want:   []string{"error unmatched_tombstone"},
 	},
 	{
 		name: "tombstones that do not work",
@@ -139,7 +139,7 @@ var numberFaults = []fault{
 			"CREATE MATERIALIZED VIEW d.renamed "+
 				"ENGINE ReplacingMergeTree(v, gone) ORDER BY id AS SELECT id, v, _peerdb_is_deleted AS gone FROM d.orders"),
 		rules: mirrored, want: []string{"error view_counts_versions d.bare"},
-		afterwards: []string{"SELECT (SELECT count() FROM d.bare), (SELECT count() FROM d.renamed)"}, is: "3\t2",
+		afterwards: []string{"SELECT count() FROM d.renamed"}, is: "2",
 	},
 	{
 		name: "a refreshed view of stored rows",

@@ -28,8 +28,8 @@ const profileElementsSQL = `SELECT multiIf(profile_name IS NOT NULL, 'SETTINGS P
  replaceRegexpOne(assumeNotNull(setting_name), '^enable_analyzer$', 'allow_experimental_analyzer'), assumeNotNull(value)
  FROM system.settings_profile_elements WHERE setting_name IS NOT NULL AND value IS NOT NULL ORDER BY 1, 2, index`
 
-func (a *audit) checkProfiles(ctx context.Context) error {
-	rows, err := a.ask(ctx, "other users' profiles", "system.settings_profile_elements", catalog.Query{SQL: profileElementsSQL})
+func (c *checkup) checkProfiles(ctx context.Context) error {
+	rows, err := c.ask(ctx, "other users' profiles", "system.settings_profile_elements", catalog.Query{SQL: profileElementsSQL})
 	if err != nil {
 		return err
 	}
@@ -43,11 +43,11 @@ func (a *audit) checkProfiles(ctx context.Context) error {
 		values[o][row[2]] = row[3]
 	}
 	if len(rows) == 0 {
-		o := owner{"USER", a.options.Login.User}
-		owners, values[o] = []owner{o}, a.ownSettings()
+		o := owner{"USER", c.options.Login.User}
+		owners, values[o] = []owner{o}, c.ownSettings()
 	}
 	for _, o := range owners {
-		if err := a.checkProfile(ctx, o, values[o]); err != nil {
+		if err := c.checkProfile(ctx, o, values[o]); err != nil {
 			return err
 		}
 	}
@@ -55,21 +55,21 @@ func (a *audit) checkProfiles(ctx context.Context) error {
 }
 
 // ownSettings is what any login can learn: how its own profile differs from the defaults.
-func (a *audit) ownSettings() map[string]string {
+func (c *checkup) ownSettings() map[string]string {
 	changed := map[string]string{}
 	for _, safe := range safeSettings {
-		if setting := a.server.Settings[safe.Name]; setting.Changed {
+		if setting := c.server.Settings[safe.Name]; setting.Changed {
 			changed[safe.Name] = setting.Value
 		}
 	}
 	return changed
 }
 
-func (a *audit) checkProfile(ctx context.Context, o owner, values map[string]string) error {
+func (c *checkup) checkProfile(ctx context.Context, o owner, values map[string]string) error {
 	var implied [][]string
 	if version := values["compatibility"]; version != "" {
 		var err error
-		implied, err = a.ask(ctx, "what compatibility = "+version+" changes", "system.settings", catalog.Query{
+		implied, err = c.ask(ctx, "what compatibility = "+version+" changes", "system.settings", catalog.Query{
 			SQL:      "SELECT name, value FROM system.settings WHERE changed",
 			Settings: []statement.Setting{{Name: "compatibility", Value: version}},
 		})
@@ -84,18 +84,18 @@ func (a *audit) checkProfile(ctx context.Context, o owner, values map[string]str
 			value, set, source = implied[i][1], true, ", through compatibility = "+values["compatibility"]
 		}
 		if set && value != safe.Value {
-			a.addUnsafeSetting(o, safe, value+source)
+			c.addUnsafeSetting(o, safe, value+source)
 		}
 	}
 	return nil
 }
 
-func (a *audit) addUnsafeSetting(o owner, safe rewrite.Override, value string) {
+func (c *checkup) addUnsafeSetting(o owner, safe rewrite.Override, value string) {
 	literal := safe.Value
 	if sqltext.Scan(literal).At(0).Kind != sqltext.Number {
 		literal = sqltext.QuoteString(literal)
 	}
-	a.found.add(Finding{
+	c.found.add(Finding{
 		ID: settingDefeats, Severity: Warning,
 		Problem: fmt.Sprintf("the %s %s has %s = %s", strings.ToLower(o.kind), o.name, safe.Name, value),
 		Fix: Fix{

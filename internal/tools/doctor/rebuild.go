@@ -24,9 +24,9 @@ const (
 )
 
 // spare returns a name that no table has, for one that stands beside this.
-func (a *audit) spare(table *catalog.Table, suffix string) catalog.Name {
+func (c *checkup) spare(table *catalog.Table, suffix string) catalog.Name {
 	name := table.Name
-	for a.byName[name] != nil {
+	for c.byName[name] != nil {
 		name.Table += suffix
 	}
 	return name
@@ -34,38 +34,38 @@ func (a *audit) spare(table *catalog.Table, suffix string) catalog.Name {
 
 // addRebuild reports a finding whose SQL replaces a table. Only the first for
 // a table keeps its SQL: a second, written for the old table, would undo it.
-func (a *audit) addRebuild(f Finding, table *catalog.Table) {
-	switch _, taken := a.rebuilds[table.Name.String()]; {
+func (c *checkup) addRebuild(f Finding, table *catalog.Table) {
+	switch _, taken := c.rebuilds[table.Name.String()]; {
 	case f.Fix.SQL == nil:
 		f.Fix.Advice += byHandAdvice
 	case taken:
 		f.Fix = Fix{Advice: f.Fix.Advice + " Another fix replaces the same table: apply that first, then run doctor again for this one's SQL."}
 	default:
-		a.rebuilds[table.Name.String()] = len(a.found.list)
+		c.rebuilds[table.Name.String()] = len(c.found.list)
 		f.Fix.Advice += rebuildAdvice
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 // carryWindows repeats a table's window fix after its rebuild, which starts from today's settings.
-func (a *audit) carryWindows() {
-	for _, f := range a.found.list {
-		if i, rebuilt := a.rebuilds[f.Table]; rebuilt && (f.ID == noWindow || f.ID == viewNoWindow || f.ID == shortWindow) {
-			fix := &a.found.list[i].Fix
+func (c *checkup) carryWindows() {
+	for _, f := range c.found.list {
+		if i, rebuilt := c.rebuilds[f.Table]; rebuilt && (f.ID == noWindow || f.ID == viewNoWindow || f.ID == shortWindow) {
+			fix := &c.found.list[i].Fix
 			fix.SQL = slices.Compact(append(fix.SQL, f.Fix.SQL...))
 		}
 	}
 }
 
 // rebuild returns the statements that replace a table, after the first ones, or none if they could not reach all its rows.
-func (a *audit) rebuild(table *catalog.Table, engineArgs []string, partitionKey string, first ...string) []string {
-	on, whole := a.topology.replicaSet(table)
-	if !whole || engineClauses(table) == "" || isInner(table) {
+func (c *checkup) rebuild(table *catalog.Table, engineArgs []string, partitionKey string, first ...string) []string {
+	on, whole := c.topology.replicaSet(table)
+	if !whole || engineClauses(table) == "" || table.Name.IsInner() {
 		return nil
 	}
-	name, next := table.Name.SQL(), a.spare(table, spareSuffix).SQL()
+	name, next := table.Name.SQL(), c.spare(table, spareSuffix).SQL()
 	return slices.Concat(catchUp(table, ""), refuseHiddenRows(table), first,
-		[]string{fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", next, on, name, a.engineWith(table, engineArgs, partitionKey))},
+		[]string{fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", next, on, name, c.engineWith(table, engineArgs, partitionKey))},
 		copyRows(table, name, next),
 		[]string{fmt.Sprintf("EXCHANGE TABLES %s AND %s%s", name, next, on)})
 }
@@ -90,7 +90,7 @@ func refuseHiddenRows(table *catalog.Table) []string {
 func copyRows(table *catalog.Table, source, target string, settings ...string) []string {
 	columns := "*"
 	// A MATERIALIZED column is not computed anew, since it may be the version.
-	if slices.ContainsFunc(table.Columns, func(c catalog.Column) bool { return c.Kind == "MATERIALIZED" }) {
+	if slices.ContainsFunc(table.Columns, func(col catalog.Column) bool { return col.Kind == "MATERIALIZED" }) {
 		var stored []string
 		for _, column := range table.Columns {
 			if column.Kind != "ALIAS" && column.Kind != "EPHEMERAL" {
@@ -104,9 +104,9 @@ func copyRows(table *catalog.Table, source, target string, settings ...string) [
 	// Where the last insert wins, a parallel copy of every row could crown another. FINAL picks as a
 	// merge would, and like a merge it must stay inside a partition, where the order of inserts is known.
 	picks := []string{" FINAL"}
-	if !collapses(table) || combination(table) == engine.VersionedCollapsing {
+	if !table.Collapses() || combination(table) == engine.VersionedCollapsing {
 		picks = []string{""}
-	} else if deleted := roles(table).Deleted; deleted != "" {
+	} else if deleted := table.Roles().Deleted; deleted != "" {
 		// FINAL leaves out the tombstones. They go first, so that none beats a live row of the same version.
 		picks = []string{" WHERE " + sqltext.QuoteName(deleted), " FINAL"}
 	}
@@ -130,37 +130,31 @@ func refuseTies(table *catalog.Table, source, place string) []string {
 		return nil
 	}
 	const check = "SELECT throwIf(countIf(_tied) > 0, 'a key has its newest version in two places: resend its row first') FROM (%s)"
-	return []string{fmt.Sprintf(check, spreadKeys(source, keys.Parse(table.SortingKey), roles(table).Version, place))}
+	return []string{fmt.Sprintf(check, spreadKeys(source, table.Key(), table.Roles().Version, place))}
 }
 
 // engineClauses returns what follows PARTITION BY, such as the TTL and settings. It is empty for the syntax without clauses.
 func engineClauses(table *catalog.Table) string {
-	text := sqltext.Scan(table.EngineFull)
-	for i := range text.Tokens {
-		if text.Is(i, "PRIMARY") && text.Is(i+1, "KEY") || text.Is(i, "ORDER") && text.Is(i+1, "BY") {
-			return table.EngineFull[text.At(i).Start:]
-		}
-	}
-	return ""
+	return table.Declared().Engine.FromKey
 }
 
-func (a *audit) engineWith(table *catalog.Table, args []string, partitionKey string) string {
-	if table.Traits().Replicated && !a.topology.spreadsDDL(table) {
-		// The text begins: Engine('path', 'replica'. Under the same path the new table would be the old one.
-		text := sqltext.Scan(table.EngineFull)
-		args = slices.Concat([]string{sqltext.QuoteString(text.Value(2) + spareSuffix), text.Raw(4)}, args)
+func (c *checkup) engineWith(table *catalog.Table, args []string, partitionKey string) string {
+	if table.Traits().Replicated && !c.topology.spreadsDDL(table) {
+		// Under the same path the new table would be the old one.
+		declared := table.Declared().Engine
+		args = slices.Concat([]string{sqltext.QuoteString(declared.KeeperPath + spareSuffix), sqltext.QuoteString(declared.Replica)}, args)
 	}
 	// Without a clause of its own, the new table would take the old one's.
 	partitionKey = cmp.Or(partitionKey, "tuple()")
 	return fmt.Sprintf("%s(%s) PARTITION BY %s %s", table.Engine, strings.Join(args, ", "), partitionKey, engineClauses(table))
 }
 
-func (a *audit) reshard(distributed, local *catalog.Table, key keys.Key) []string {
+func (c *checkup) reshard(distributed, local *catalog.Table, key keys.Key) []string {
 	if engineClauses(local) == "" {
 		return nil
 	}
-	name, on := distributed.Name.SQL(), a.topology.onCluster(local, distributed.Cluster)
-	next, nextLocal := a.spare(distributed, spareSuffix).SQL(), a.spare(local, spareSuffix)
+	name, on := distributed.Name.SQL(), c.topology.onCluster(local, distributed.Cluster)
+	next, nextLocal := c.spare(distributed, spareSuffix).SQL(), c.spare(local, spareSuffix)
 	over := func(target catalog.Name) string {
 		return fmt.Sprintf("AS %s ENGINE = Distributed(%s, %s, %s, cityHash64(%s))", target.SQL(),
 			sqltext.QuoteString(distributed.Cluster), sqltext.QuoteString(target.Database), sqltext.QuoteString(target.Table), keySQL(key))
@@ -170,7 +164,7 @@ func (a *audit) reshard(distributed, local *catalog.Table, key keys.Key) []strin
 		[]string{"SYSTEM FLUSH DISTRIBUTED " + name + on}, catchUp(local, on),
 		refuseHiddenRows(local), refuseTies(local, name, "_shard_num"),
 		[]string{
-			fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", nextLocal.SQL(), on, local.Name.SQL(), a.engineWith(local, local.EngineArgs,
+			fmt.Sprintf("CREATE TABLE %s%s AS %s ENGINE = %s", nextLocal.SQL(), on, local.Name.SQL(), c.engineWith(local, local.EngineArgs,
 				local.PartitionKey)),
 			fmt.Sprintf("CREATE TABLE %s %s", next, over(nextLocal)),
 		},

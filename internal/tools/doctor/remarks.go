@@ -41,8 +41,8 @@ func Remarks(ctx context.Context, view *catalog.View, p *policy.Policy, statemen
 	if err != nil {
 		return nil, err
 	}
-	a := newAudit(Options{Policy: p}, view, tables)
-	w := walk{audit: a, seen: map[*catalog.Table]bool{}}
+	c := newCheckup(Options{Policy: p}, view, tables)
+	w := walk{checkup: c, seen: map[*catalog.Table]bool{}}
 	var planned []string
 	for _, s := range statements {
 		w.query(s.SQL, cmp.Or(s.Database, server.Database))
@@ -54,7 +54,7 @@ func Remarks(ctx context.Context, view *catalog.View, p *policy.Policy, statemen
 		}
 	}
 	var remarks []Remark
-	for _, f := range a.found.sorted() {
+	for _, f := range c.found.sorted() {
 		remarks = append(remarks, Remark{f.ID, f.Table, f.Problem + ". " + f.Consequence + " `chproxy-dedup doctor` has the fix."})
 	}
 	return remarks, nil
@@ -62,29 +62,44 @@ func Remarks(ctx context.Context, view *catalog.View, p *policy.Policy, statemen
 
 // walk checks each table that a statement's rows come from, once.
 type walk struct {
-	*audit
+	*checkup
 	seen map[*catalog.Table]bool
 }
 
-var takesDictionary = regexp.MustCompile(`^(dict(Get.*|Has|IsIn)|dictionary)$`)
+var takesDictionary = regexp.MustCompile(`^dict(Get.*|Has|IsIn)$`)
 
 func (w walk) query(sql, database string) {
 	query := syntax.Parse(sqltext.Scan(sql))
 	for _, source := range query.Sources {
-		w.table(w.tableOf(query, source, database))
-	}
-	for i := range query.Tokens {
-		if !query.Is(i+1, "(") || !takesDictionary.MatchString(query.Value(i)) {
-			continue
+		if source.Kind != syntax.Subquery && (!source.Database.Absent() || source.Binding(source.Name.Text) == syntax.Unbound) {
+			w.table(w.byName[catalog.Name{Database: cmp.Or(source.Database.Text, database), Table: source.Name.Text}])
 		}
-		name := catalog.Name{Database: database, Table: query.Value(i + 2)}
-		if query.Is(i+3, ".") {
-			name = catalog.Name{Database: name.Table, Table: query.Value(i + 4)}
-		} else if first, rest, qualified := strings.Cut(name.Table, "."); qualified {
-			name = catalog.Name{Database: first, Table: rest}
-		}
-		w.table(w.byName[name])
 	}
+	for _, source := range query.Sources {
+		if source.Kind == syntax.Function && source.Name.Text == "dictionary" && len(source.Args) > 0 {
+			w.table(w.byName[dictionaryName(query, source.Args[0], database)])
+		}
+	}
+	for _, s := range query.Selects {
+		for call := range syntax.Walk(s.Roots()...) {
+			if call.Kind == syntax.Call && takesDictionary.MatchString(call.Name) && len(call.Args) > 0 {
+				w.table(w.byName[dictionaryName(query, call.Args[0], database)])
+			}
+		}
+	}
+}
+
+// dictionaryName reads an argument such as 'shop.rates' or shop.rates.
+func dictionaryName(query *syntax.Statement, argument *syntax.Expr, database string) catalog.Name {
+	var parts []string
+	if argument.Kind == syntax.String {
+		parts = strings.SplitN(query.Literal(argument), ".", 2)
+	}
+	for _, part := range argument.Path {
+		parts = append(parts, part.Text)
+	}
+	parts = append([]string{"", database}, parts...)
+	return catalog.Name{Database: parts[len(parts)-2], Table: parts[len(parts)-1]}
 }
 
 func (w walk) table(table *catalog.Table) {

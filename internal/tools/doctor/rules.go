@@ -8,45 +8,46 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/tool"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/tools/spelling"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
 
 // checkPolicy reports what the file alone shows, and rules that have no table.
-func (a *audit) checkPolicy() {
-	if a.policy.DryRun {
-		a.found.add(Finding{
+func (c *checkup) checkPolicy() {
+	if c.policy.DryRun {
+		c.found.add(Finding{
 			ID: dryRun, Severity: Note, Problem: "the policy is a dry run", Fix: Fix{Advice: "To switch on, set `dry_run: false`."},
 		})
 	}
-	for _, warning := range a.policy.Warnings() {
-		a.found.add(Finding{ID: deadRule, Severity: Warning, Problem: warning, Fix: Fix{Advice: "Change the policy as each line says."}})
+	for _, warning := range c.policy.Warnings() {
+		c.found.add(Finding{ID: deadRule, Severity: Warning, Problem: warning, Fix: Fix{Advice: "Change the policy as each line says."}})
 	}
-	if len(a.options.Tables) > 0 {
+	if len(c.options.Tables) > 0 {
 		return // the other rules are for other tables
 	}
-	for _, rule := range a.rules {
+	for _, rule := range c.rules {
 		var matched []*catalog.Table
-		for _, table := range a.tables {
+		for _, table := range c.tables {
 			if rule.Matches(table.Name.Database, table.Name.Table) {
 				matched = append(matched, table)
 			}
 		}
 		if matched == nil {
-			a.addUnmatched(rule)
-		} else if !a.options.SkipReads {
-			a.checkTombstoneRule(rule, matched)
+			c.addUnmatched(rule)
+		} else if !c.options.SkipReads {
+			c.checkTombstoneRule(rule, matched)
 		}
 	}
 }
 
-// addUnmatched fails the audit where the rule looks like a typo, rather than like a table still to come.
-func (a *audit) addUnmatched(rule policy.Rule) {
+// addUnmatched fails the check where the rule looks like a typo, rather than like a table still to come.
+func (c *checkup) addUnmatched(rule policy.Rule) {
 	database, table, _ := strings.Cut(rule.String(), ".")
 	var candidates []string
-	for _, t := range a.tables {
+	for _, t := range c.tables {
 		name := t.Name
 		if strings.Contains(database, "*") {
 			name.Database = database
@@ -66,32 +67,32 @@ func (a *audit) addUnmatched(rule policy.Rule) {
 		f.Severity = errorIf(levenshtein.ComputeDistance(strings.ToLower(rule.String()), strings.ToLower(near)) <= typo)
 		f.Fix.Advice = fmt.Sprintf("Did you mean `match: %s`?", scalar(near))
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 // checkRuleFits compares a table with what the policy takes it for.
-func (a *audit) checkRuleFits(table *catalog.Table) {
-	if !engine.Of(table.Engine).MergeTree {
+func (c *checkup) checkRuleFits(table *catalog.Table) {
+	if !table.Traits().MergeTree {
 		return
 	}
-	read := a.strictest(table)
-	if collapses(table) {
-		a.checkEngineRule(table)
+	read := c.strictest(table)
+	if table.Collapses() {
+		c.checkEngineRule(table)
 	}
-	if !a.checkColumns(table, read) {
+	if !c.checkColumns(table, read) {
 		return
 	}
 	if read.Key != nil {
-		a.checkKey(table, read)
+		c.checkKey(table, read)
 	} else if isPlain(table) {
-		a.checkAppendOnly(table, read)
+		c.checkAppendOnly(table, read)
 	}
 }
 
-func (a *audit) checkEngineRule(table *catalog.Table) {
-	name := a.public(table).Name
-	if a.isUnruled(table) {
-		a.found.add(Finding{
+func (c *checkup) checkEngineRule(table *catalog.Table) {
+	name := c.public(table).Name
+	if c.isUnruled(table) {
+		c.found.add(Finding{
 			ID: noRule, Severity: Warning, Table: name.String(), Problem: "it is a " + table.Engine + ", and no rule gives it a freshness",
 			Fix: Fix{
 				Advice: "Put this rule first under tables. If duplicates do no harm here, say `freshness: eventual`.",
@@ -99,8 +100,8 @@ func (a *audit) checkEngineRule(table *catalog.Table) {
 			},
 		})
 	}
-	if combination(table) == engine.Replacing && len(keys.Parse(table.SortingKey)) == 0 {
-		a.found.add(Finding{
+	if combination(table) == engine.Replacing && len(table.Key()) == 0 {
+		c.found.add(Finding{
 			ID: emptyKey, Severity: Warning, Table: name.String(), Problem: "it is a " + table.Engine + " with no sorting key",
 			Fix: Fix{Advice: "Unless it is meant to hold one row, give the source table a primary key and mirror it again."},
 		})
@@ -108,9 +109,9 @@ func (a *audit) checkEngineRule(table *catalog.Table) {
 }
 
 // checkAppendOnly finds a plain table without a key that is meant to have one, or looks it.
-func (a *audit) checkAppendOnly(table *catalog.Table, read policy.Read) {
+func (c *checkup) checkAppendOnly(table *catalog.Table, read policy.Read) {
 	log, likely := guessVersionLog(table)
-	ruled, decided := a.ruledTombstone(table)
+	ruled, decided := c.ruledTombstone(table)
 	if decided {
 		log.tombstone = ruled
 	}
@@ -126,7 +127,7 @@ func (a *audit) checkAppendOnly(table *catalog.Table, read policy.Read) {
 	switch {
 	case read.Freshness.Eventual():
 		return
-	case read.Named && ruled == policy.Tombstone{}:
+	case read.Named && ruled == policy.Tombstone{} && !tool.Mirrors(table) && len(c.judge.Views(table)) == 0:
 		f.ID, f.Severity, f.Line = exactWithoutKey, Error, read.Line
 		f.Problem = fmt.Sprintf("its rule asks for %s reads, but it is a plain %s and has no key", read.Freshness, table.Engine)
 	case likely:
@@ -135,42 +136,42 @@ func (a *audit) checkAppendOnly(table *catalog.Table, read policy.Read) {
 	default:
 		return
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 // checkKey finds a rule's key that leaves out a column of the sorting key. That can be
 // meant, as under ORDER BY (status, id), so it is an error only where a wildcard did it.
-func (a *audit) checkKey(table *catalog.Table, read policy.Read) {
-	sorting := sortingColumns(table, a.version(table))
+func (c *checkup) checkKey(table *catalog.Table, read policy.Read) {
+	sorting := sortingColumns(table, c.version(table))
 	left := slices.DeleteFunc(slices.Clone(sorting), func(name string) bool {
 		// A log is often sorted by the time of the change.
-		return slices.Contains(read.Key, name) || isPlain(table) && timeType.MatchString(columnOf(table, name).Type)
+		return slices.Contains(read.Key, name) || isPlain(table) && table.Type(name).Is(datatype.Calendar)
 	})
-	named := slices.ContainsFunc(a.rules, func(rule policy.Rule) bool { return rule.String() == table.Name.String() })
+	named := slices.ContainsFunc(c.rules, func(rule policy.Rule) bool { return rule.String() == table.Name.String() })
 	if len(left) == 0 || named && isPlain(table) {
 		return
 	}
 	f := Finding{
-		ID: keyMergesRows, Severity: errorIf(!named && collapses(table) && a.isExact(table)),
-		Table: table.Name.String(), Line: a.firstLine(table),
+		ID: keyMergesRows, Severity: errorIf(!named && table.Collapses() && c.isExact(table)),
+		Table: table.Name.String(), Line: c.firstLine(table),
 		Problem: fmt.Sprintf("its rule has the key %s, and it is sorted by %s as well", sequence(read.Key), strings.Join(left, " and ")),
 		Fix: Fix{
 			Advice: "If rows that differ there are different rows, put this rule first under tables.",
 			YAML:   ruleFor(table.Name, versionLog{key: slices.Concat(left, read.Key), version: read.Version}.yaml()),
 		},
 	}
-	if collapses(table) && !keys.Parse(table.SortingKey).HasColumns(left) {
+	if table.Collapses() && !table.Key().HasColumns(left) {
 		f.Fix = Fix{Advice: "If rows that differ there are different rows, narrow the rule's `match`, so that the engine's own key applies."}
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 // checkColumns reports whether the table has the columns that its rules name.
-func (a *audit) checkColumns(table *catalog.Table, read policy.Read) bool {
+func (c *checkup) checkColumns(table *catalog.Table, read policy.Read) bool {
 	var missing []string
 	complete := true
 	correct := func(name string) string {
-		if name == "" || hasColumn(table, name) {
+		if name == "" || table.Has(name) {
 			return name
 		}
 		missing = append(missing, scalar(name))
@@ -182,14 +183,14 @@ func (a *audit) checkColumns(table *catalog.Table, read policy.Read) bool {
 	for _, name := range read.Key {
 		log.key = append(log.key, correct(name))
 	}
-	ruled, _ := a.ruledTombstone(table)
+	ruled, _ := c.ruledTombstone(table)
 	log.version, log.tombstone.Column = correct(read.Version), correct(ruled.Column)
 	halfLog := isPlain(table) && read.Key == nil && read.Version != ""
 	if missing == nil && !halfLog {
 		return true
 	}
 	f := Finding{
-		ID: missingColumn, Severity: Error, Table: table.Name.String(), Line: a.firstLine(table),
+		ID: missingColumn, Severity: Error, Table: table.Name.String(), Line: c.firstLine(table),
 		Problem: "it has no column " + strings.Join(missing, " or "),
 		Fix:     Fix{Advice: "Give key, version and deleted from its columns: " + sequence(columnNames(table)) + "."},
 	}
@@ -198,6 +199,6 @@ func (a *audit) checkColumns(table *catalog.Table, read policy.Read) bool {
 	} else if complete {
 		f.Fix = Fix{Advice: "Did you mean this? Correct the rule, or put this one first under tables.", YAML: ruleFor(table.Name, log.yaml())}
 	}
-	a.found.add(f)
+	c.found.add(f)
 	return false
 }

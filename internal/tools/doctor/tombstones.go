@@ -8,7 +8,6 @@ import (
 
 	"github.com/ClickHouse/ch-go"
 
-	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/tools/spelling"
@@ -18,66 +17,30 @@ import (
 
 // ruledTombstone returns the one that the policy gives a table. decided is also true where a rule says that it has none.
 func (e *estate) ruledTombstone(table *catalog.Table) (chosen policy.Tombstone, decided bool) {
-	decided = slices.ContainsFunc(e.rules, func(rule policy.Rule) bool {
-		choice, sets := rule.Tombstone()
-		return sets && !choice.Optional && rule.Matches(table.Name.Database, table.Name.Table)
-	})
-	chosen = e.strictest(table).Tombstone(func(t policy.Tombstone) bool { return hasTombstone(table, t) })
-	return chosen, decided || chosen != policy.Tombstone{}
+	return tombstone.Ruled(e.judge.RuleOf(table), table)
 }
 
-func hasTombstone(table *catalog.Table, t policy.Tombstone) bool {
-	test, err := tombstone.Of(policy.Read{Tombstones: []policy.TombstoneChoice{{Tombstone: t, Optional: true}, {}}}, table)
-	return test != nil || err != nil
-}
-
-// testOf returns the test for a live row, which is nil for the zero tombstone.
-func testOf(table *catalog.Table, t policy.Tombstone) (*tombstone.Test, error) {
-	return tombstone.Of(policy.Read{Deleted: t.Column, DeletedWhen: t.Condition}, table)
-}
-
-// unusedMark returns a column that seems to mark deleted rows, of which neither the engine nor a rule speaks.
-func (e *estate) unusedMark(table *catalog.Table) (mark, bool) {
-	found, ok := engineIgnores(table)
-	if isPlain(table) && e.holdsVersions(table) {
-		found, ok = findMark(table)
-	}
-	if !ok {
-		return found, false
-	}
-	for _, ruled := range []*catalog.Table{table, e.public(table)} {
-		if _, decided := e.ruledTombstone(ruled); decided {
-			return found, false
-		}
-	}
-	return found, true
-}
-
-func (a *audit) checkMark(table *catalog.Table) {
-	found, unused := a.unusedMark(table)
-	if !unused || a.isWaived(table) {
+// checkMark finds a column that seems to mark deleted rows, of which neither the engine, a rule nor a known tool speaks.
+func (c *checkup) checkMark(table *catalog.Table) {
+	mark, found := guessMark(table, c.holdsVersions(table))
+	if _, decided := c.ruledTombstone(table); !found || decided || c.isWaived(table) {
 		return
 	}
-	name := a.public(table).Name
-	f := Finding{
+	name := c.public(table).Name
+	c.found.add(Finding{
 		ID: unusedTombstone, Severity: Warning, Table: name.String(),
-		Problem: fmt.Sprintf("its column %s may mark deleted rows, and no rule uses it", found.column),
+		Problem: fmt.Sprintf("its column %s may mark deleted rows, and no rule uses it", mark.Column),
 		Fix: Fix{
 			Advice: "Put this rule first under tables. If such rows should count, give it `deleted_when: false` instead.",
-			YAML:   ruleFor(name, tombstoneYAML(found.tombstone)),
+			YAML:   ruleFor(name, tombstoneYAML(mark.Tombstone)),
 		},
-	}
-	if found.tool != nil {
-		f.Severity = errorIf(a.isExact(table))
-		f.Problem = fmt.Sprintf("%s marks its deleted rows in %s, and no rule uses that", found.tool.name, found.column)
-	}
-	a.found.add(f)
+	})
 }
 
 // checkTombstoneRule finds a wildcard's tombstone that every table lacks, and so none complains of.
-func (a *audit) checkTombstoneRule(rule policy.Rule, matched []*catalog.Table) {
+func (c *checkup) checkTombstoneRule(rule policy.Rule, matched []*catalog.Table) {
 	choice, _ := rule.Tombstone()
-	if !choice.Optional || slices.ContainsFunc(matched, func(t *catalog.Table) bool { return hasTombstone(t, choice.Tombstone) }) {
+	if !choice.Optional || slices.ContainsFunc(matched, func(t *catalog.Table) bool { return tombstone.Fits(choice.Tombstone, t) }) {
 		return
 	}
 	var names []string
@@ -94,16 +57,16 @@ func (a *audit) checkTombstoneRule(rule policy.Rule, matched []*catalog.Table) {
 			f.Fix.Advice = fmt.Sprintf("Did you mean the column %s?", scalar(near))
 		}
 	}
-	a.found.add(f)
+	c.found.add(f)
 }
 
 // checkTombstone finds a rule's tombstone that does not work on the table. checkColumns sees to a missing `deleted` column.
-func (a *audit) checkTombstone(ctx context.Context, table *catalog.Table) error {
-	ruled, _ := a.ruledTombstone(table)
-	if ruled == (policy.Tombstone{}) || len(table.Columns) == 0 || ruled.Column != "" && !hasColumn(table, ruled.Column) {
+func (c *checkup) checkTombstone(ctx context.Context, table *catalog.Table) error {
+	ruled, _ := c.ruledTombstone(table)
+	if ruled == (policy.Tombstone{}) || len(table.Columns) == 0 || ruled.Column != "" && !table.Has(ruled.Column) {
 		return nil
 	}
-	fault, err := a.faultOf(ctx, table, ruled)
+	fault, err := c.faultOf(ctx, table, ruled)
 	if fault == "" {
 		return err
 	}
@@ -112,38 +75,39 @@ func (a *audit) checkTombstone(ctx context.Context, table *catalog.Table) error 
 		Problem: fmt.Sprintf("`%s` does not work: %s", tombstoneYAML(ruled), fault),
 		Fix:     Fix{Advice: "Give `deleted_when` one condition on the table's own columns, whose value never changes for a row."},
 	}
-	if found, ok := findMark(table); ok && found.tombstone != ruled {
+	if found, ok := findMark(table); ok && found.Tombstone != ruled {
 		f.Fix = Fix{
 			Advice: "Did you mean this? Correct the rule, or put this one first under tables.",
-			YAML:   ruleFor(table.Name, tombstoneYAML(found.tombstone)),
+			YAML:   ruleFor(table.Name, tombstoneYAML(found.Tombstone)),
 		}
 	}
-	a.found.add(f)
+	c.found.add(f)
 	return nil
 }
 
-func (a *audit) faultOf(ctx context.Context, table *catalog.Table, ruled policy.Tombstone) (string, error) {
-	test, err := testOf(table, ruled)
+func (c *checkup) faultOf(ctx context.Context, table *catalog.Table, ruled policy.Tombstone) (string, error) {
+	test, err := tombstone.For(ruled, table)
 	if misfit, ok := errors.AsType[*tombstone.Error](err); ok {
 		return misfit.Cause, nil
 	}
 	if signName.MatchString(ruled.Column) {
 		return "a sign is never 0, so every row counts as deleted", nil
 	}
-	text := sqltext.Scan(ruled.Condition)
-	if len(text.Tokens) == 4 && text.Is(1, "IS") && text.Is(3, "NULL") && !nullableType.MatchString(columnOf(table, text.Value(0)).Type) {
-		return "the column is not Nullable, so every row counts as deleted", nil
+	if b := table.Bind(ruled.Condition); len(b.Exprs) == 1 && b.Exprs[0].IsCall("isNotNull") {
+		if column, isColumn := b.Unchanged(b.Exprs[0].Args[0]); isColumn && !table.Type(column.Name).HoldsNull() {
+			return "the column is not Nullable, so every row counts as deleted", nil
+		}
 	}
-	if ruled.Condition == "" || !engine.Of(table.Engine).MergeTree {
+	if ruled.Condition == "" || !table.Traits().MergeTree {
 		return "", nil
 	}
 	// Only the server knows whether the types suit the functions. Tables that agree on them share its answer.
 	typed := test.Alive(func(name string) string { return name + " " + columnOf(table, name).Type })
-	rejection, asked := a.conditions[typed]
+	rejection, asked := c.conditions[typed]
 	if !asked {
 		sql := fmt.Sprintf("EXPLAIN SELECT 1 FROM %s WHERE %s", table.Name.SQL(), test.Alive(sqltext.QuoteName))
-		_, rejection = a.view.Ask(ctx, catalog.Query{SQL: sql})
-		a.conditions[typed] = rejection
+		_, rejection = c.view.Ask(ctx, catalog.Query{SQL: sql})
+		c.conditions[typed] = rejection
 	}
 	switch {
 	case rejection == nil, catalog.Forbidden(rejection):

@@ -25,12 +25,12 @@ const (
  GROUP BY cluster HAVING max(is_local) ORDER BY cluster`
 )
 
-func (a *audit) readTopology(ctx context.Context) error {
-	if !slices.ContainsFunc(a.tables, func(t *catalog.Table) bool { return t.Traits().Replicated }) {
+func (c *checkup) readTopology(ctx context.Context) error {
+	if !slices.ContainsFunc(c.tables, func(t *catalog.Table) bool { return t.Traits().Replicated }) {
 		return nil
 	}
-	a.topology = topology{spreading: map[string]bool{}, replicas: map[catalog.Name]string{}}
-	t := &a.topology
+	c.topology = topology{spreading: map[string]bool{}, replicas: map[catalog.Name]string{}}
+	t := &c.topology
 	for _, read := range []struct {
 		source, sql string
 		take        func(row []string)
@@ -39,7 +39,7 @@ func (a *audit) readTopology(ctx context.Context) error {
 		{"system.replicas", replicasSQL, func(row []string) { t.replicas[catalog.Name{Database: row[0], Table: row[1]}] = row[2] }},
 		{"system.clusters", clustersSQL, func(row []string) { t.clusters = append(t.clusters, cluster{row[0], row[1], row[2]}) }},
 	} {
-		rows, err := a.ask(ctx, "where a fix must run", read.source, catalog.Query{SQL: read.sql})
+		rows, err := c.ask(ctx, "where a fix must run", read.source, catalog.Query{SQL: read.sql})
 		if err != nil {
 			return err
 		}
@@ -52,12 +52,12 @@ func (a *audit) readTopology(ctx context.Context) error {
 
 // spreadsDDL reports whether a statement on one server changes the table's definition on all.
 func (t *topology) spreadsDDL(table *catalog.Table) bool {
-	return t.spreading[table.Name.Database] || engine.Of(table.Engine).Shared
+	return t.spreading[table.Name.Database] || table.Traits().Shared
 }
 
 // replicaSet returns the clause with which DDL reaches the table's replicas, and no other shard's. It reports false if there is none.
 func (t *topology) replicaSet(table *catalog.Table) (clause string, ok bool) {
-	if of := engine.Of(table.Engine); !of.Replicated || of.Shared {
+	if of := table.Traits(); !of.Replicated || of.Shared {
 		return "", true
 	}
 	for _, c := range t.clusters {
@@ -77,15 +77,15 @@ func (t *topology) onCluster(table *catalog.Table, name string) string {
 }
 
 // modifySetting returns the statement, and what else it takes to reach every server. The change does not replicate.
-func (a *audit) modifySetting(table *catalog.Table, assignment string) (sql, advice string) {
-	clause, everywhere := a.topology.replicaSet(table)
-	if front := a.fronts[table.Name]; front != nil {
+func (c *checkup) modifySetting(table *catalog.Table, assignment string) (sql, advice string) {
+	clause, everywhere := c.topology.replicaSet(table)
+	if front := c.fronts[table.Name]; front != nil {
 		// ON CLUSTER needs Keeper, which only a replicated table proves to be there.
 		if everywhere = table.Traits().Replicated; everywhere {
-			clause = a.topology.onCluster(table, front.Cluster)
+			clause = c.topology.onCluster(table, front.Cluster)
 		}
 	}
-	if !everywhere && !a.topology.spreadsDDL(table) {
+	if !everywhere && !c.topology.spreadsDDL(table) {
 		advice = " The setting does not replicate, so run the statement on every server that has the table."
 	}
 	return "ALTER TABLE " + table.Name.SQL() + clause + " MODIFY SETTING " + assignment, advice

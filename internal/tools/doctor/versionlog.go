@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/schema/tool"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/policy"
 )
@@ -27,12 +27,9 @@ var (
 	orderedType = regexp.MustCompile(`^(Nullable\()?(U?Int\d|Date|Decimal)`)
 )
 
-// isAirbyteHistory is true of a table in Airbyte's append mode, where each change is a row with a key of its own.
-func isAirbyteHistory(table *catalog.Table) bool { return table.SortingKey == "_airbyte_raw_id" }
-
 // guessVersionLog goes by names alone, so its result is only ever a suggestion.
 func guessVersionLog(table *catalog.Table) (log versionLog, likely bool) {
-	if !isPlain(table) || isInner(table) || isAirbyteHistory(table) {
+	if !isPlain(table) || table.Name.IsInner() || tool.IsHistory(table) || tool.IsOwn(table) {
 		return log, false
 	}
 	for _, name := range versionNames {
@@ -40,8 +37,8 @@ func guessVersionLog(table *catalog.Table) (log versionLog, likely bool) {
 			log.version = firstColumn(table, name, orderedType)
 		}
 	}
-	if found, ok := findMark(table); ok {
-		log.tombstone = found.tombstone
+	if mark, found := findMark(table); found && mark.Tool == "" {
+		log.tombstone = mark.Tombstone
 	}
 	log.key = sortingColumns(table, log.version)
 	if len(log.key) == 0 {
@@ -64,8 +61,8 @@ func firstColumn(table *catalog.Table, name, columnType *regexp.Regexp) string {
 // sortingColumns returns the columns that the sorting key uses, each once, less the version.
 func sortingColumns(table *catalog.Table, version string) []string {
 	var names []string
-	for _, name := range keys.Parse(table.SortingKey).Columns() {
-		if name != version && hasColumn(table, name) && !slices.Contains(names, name) {
+	for _, name := range table.Key().Columns() {
+		if name != version && table.Has(name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -28,22 +28,22 @@ const peakSQL = `SELECT toString(database), toString(table), toString(max(taken)
  FROM %s WHERE %s AND event_date >= yesterday() AND event_time > now() - INTERVAL 1 DAY
  GROUP BY database, table, toRelativeMinuteNum(event_time) AS minute) GROUP BY database, table`
 
-func (a *audit) readPeaks(ctx context.Context) (err error) {
+func (c *checkup) readPeaks(ctx context.Context) (err error) {
 	const partLog, queueLog = "system.part_log", "system.asynchronous_insert_log"
-	a.peaks.parts, err = a.readPeak(ctx, partLog, "event_type = 'NewPart' AND error = 0")
-	if err := a.noteGap("insert rates", partLog, err); err != nil {
+	c.peaks.parts, err = c.readPeak(ctx, partLog, "event_type = 'NewPart' AND error = 0")
+	if err := c.noteGap("insert rates", partLog, err); err != nil {
 		return err
 	}
-	a.peaks.queued, err = a.readPeak(ctx, queueLog, "status = 'Ok'")
+	c.peaks.queued, err = c.readPeak(ctx, queueLog, "status = 'Ok'")
 	if ch.IsErr(err, proto.ErrUnknownTable) {
 		return nil // the server makes this log when it first queues an insert
 	}
-	return a.noteGap("the rates of queued inserts", queueLog, err)
+	return c.noteGap("the rates of queued inserts", queueLog, err)
 }
 
-func (a *audit) readPeak(ctx context.Context, log, condition string) (map[catalog.Name]int, error) {
+func (c *checkup) readPeak(ctx context.Context, log, condition string) (map[catalog.Name]int, error) {
 	sql := fmt.Sprintf(peakSQL, int(retryHorizon.Minutes())-1, log, condition)
-	rows, err := a.view.Ask(ctx, catalog.Query{SQL: sql, Timeout: bulkTimeout})
+	rows, err := c.view.Ask(ctx, catalog.Query{SQL: sql, Timeout: bulkTimeout})
 	peak := map[catalog.Name]int{}
 	for _, row := range rows {
 		if peak[catalog.Name{Database: row[0], Table: row[1]}], err = strconv.Atoi(row[2]); err != nil {
@@ -53,8 +53,8 @@ func (a *audit) readPeak(ctx context.Context, log, condition string) (map[catalo
 	return peak, err
 }
 
-func (a *audit) openWindow(store insert.Store) Fix {
-	sql, reach := a.modifySetting(store.Table, fmt.Sprintf("%s = %d", store.Window.Setting, roomFor(a.peaks.parts[store.Table.Name])))
+func (c *checkup) openWindow(store insert.Store) Fix {
+	sql, reach := c.modifySetting(store.Table, fmt.Sprintf("%s = %d", store.Window.Setting, roomFor(c.peaks.parts[store.Table.Name])))
 	return Fix{
 		Advice: "Give the table a window. That changes every writer, also one that does not use the proxy: " +
 			"ClickHouse then acknowledges and drops a block that equals a recent one, even a deliberate repeat or a reload after DELETE. " +
@@ -71,16 +71,16 @@ func roomFor(peak int) int {
 }
 
 // checkWindowLength judges a table that the inserts into source reach.
-func (a *audit) checkWindowLength(source *catalog.Table, store insert.Store) {
+func (c *checkup) checkWindowLength(source *catalog.Table, store insert.Store) {
 	name, window := store.Table.Name, store.Window
 	report := func(problem, setting string, value int) {
-		sql, reach := a.modifySetting(store.Table, fmt.Sprintf("%s = %d", setting, value))
-		a.found.add(Finding{ID: shortWindow, Severity: Warning, Table: name.String(), Problem: problem, Fix: Fix{
+		sql, reach := c.modifySetting(store.Table, fmt.Sprintf("%s = %d", setting, value))
+		c.found.add(Finding{ID: shortWindow, Severity: Warning, Table: name.String(), Problem: problem, Fix: Fix{
 			Advice: "Widen the window, or send fewer and larger inserts. For every writer, a repeat is then dropped for longer." + reach,
 			SQL:    []string{sql},
 		}})
 	}
-	if peak := max(a.peaks.parts[name], a.peaks.queued[name], a.peaks.queued[source.Name]); window.Blocks > 0 && peak > window.Blocks {
+	if peak := max(c.peaks.parts[name], c.peaks.queued[name], c.peaks.queued[source.Name]); window.Blocks > 0 && peak > window.Blocks {
 		report(fmt.Sprintf("it remembers %d parts or queued inserts, and has taken %d within %.0f minutes", window.Blocks, peak,
 			retryHorizon.Minutes()),
 			window.Setting, roomFor(peak))

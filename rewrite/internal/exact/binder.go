@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"cmp"
 	"slices"
 
 	"chproxy-dedup/internal/sql/bind"
@@ -16,7 +17,7 @@ func (d *document) newBinder(parsed *syntax.Statement) *bind.Binder {
 		Param:         func(name string) (string, bool) { value := d.parameter(name); return value, value != "" },
 		IsSQLFunction: func(name string) bool { return d.sqlFunction(name) != "" },
 		Changed: func(name string) bool {
-			return !d.Setting(name).Unknown && d.mayLack(Override{name, defaults[name]})
+			return !d.Setting(name).Unknown && d.mayLack(Override{name, cmp.Or(defaults[name], "0")})
 		},
 	})
 }

@@ -116,7 +116,7 @@ func (r *reference) formsTable() *forms.Table {
 		if slices.Contains(l.pins, withinPartitions) {
 			rule.Partitions = policy.PartitionsApart
 		}
-		table.RowKey = KeyOf(rule, l.table)
+		table.RowKey = l.table.RowKey(rule)
 	}
 	return table
 }

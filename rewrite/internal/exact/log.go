@@ -37,7 +37,7 @@ func logOf(l *leaf) (log *versionLog, own bool) {
 	if l.table.Traits().Combines != engine.Replacing {
 		return nil, true
 	}
-	engineKey, version := KeyOf(policy.Read{Partitions: l.rule.Partitions}, l.table), l.table.Roles().Version
+	engineKey, version := l.table.RowKey(policy.Read{Partitions: l.rule.Partitions}), l.table.Roles().Version
 	if deleted := l.table.Roles().Deleted; deleted != "" && !l.carried {
 		log.tombstones = append(log.tombstones, tombstone.Flag(deleted))
 	}

@@ -15,14 +15,8 @@ var withinPartitions = Override{acrossPartitions.Name, "1"}
 // acrossPartitionGuards protect a key whose rows in several partitions are one row.
 var acrossPartitionGuards = []Override{acrossPartitions, noAutomaticMerge, latePruning, noPruning}
 
-// spansPartitions reports whether the definition lets a key have rows in several partitions.
-func (l *leaf) spansPartitions() bool {
-	key := KeyOf(policy.Read{Key: l.rule.Key}, l.table)
-	return !l.keepsEveryRow() && l.table.PartitionKey != "" && !l.table.Determines(key, l.table.PartitionKey)
-}
-
 func (c *choice) checkPartitionsDecided() *Refusal {
-	if c.l.rule.Partitions != policy.PartitionsUndecided || !c.l.spansPartitions() {
+	if c.l.rule.Partitions != policy.PartitionsUndecided || !c.l.table.SpansPartitions(c.l.rule) {
 		return nil
 	}
 	return &Refusal{
@@ -34,7 +28,7 @@ func (c *choice) checkPartitionsDecided() *Refusal {
 
 // whyApart says why FINAL must combine each partition on its own, and is "" if it must not.
 func (c *choice) whyApart() string {
-	if c.l.rule.Partitions == policy.PartitionsApart && c.l.spansPartitions() {
+	if c.l.rule.Partitions == policy.PartitionsApart && c.l.table.SpansPartitions(c.l.rule) {
 		return "its rule says `partitions: apart`"
 	}
 	if dimension := c.dimension(); dimension != "" {

@@ -129,7 +129,7 @@ func (rc recomputation) merged(inserted fragment) fragment {
 	if rc.dimension() != "" {
 		rule.Partitions = policy.PartitionsApart
 	}
-	key, alias := KeyOf(rule, rc.l.table), raw(rc.rows)
+	key, alias := rc.l.table.RowKey(rule), raw(rc.rows)
 	var terms []fragment
 	for _, term := range key {
 		terms = append(terms, raw(term.Under(rc.rows+".")))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
@@ -25,6 +26,8 @@ type leaf struct {
 	carried bool
 	method
 }
+
+func (l *leaf) key() keys.Key { return l.table.RowKey(l.rule) }
 
 func (l *leaf) keepsEveryRow() bool { return !l.table.Collapses() && len(l.rule.Key) == 0 }
 

@@ -4,6 +4,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ import (
 	"chproxy-dedup/pool"
 )
 
-// Options say what to audit, and as whom.
+// Options say what to check, and as whom.
 type Options struct {
 	Policy  *policy.Policy
 	Cluster *pool.Cluster
@@ -35,7 +36,7 @@ type Options struct {
 	Progress func(step string)
 }
 
-type audit struct {
+type checkup struct {
 	*estate
 	options Options
 	view    *catalog.View
@@ -53,24 +54,24 @@ type audit struct {
 	rebuilds map[string]int
 }
 
-func newAudit(options Options, view *catalog.View, tables []*catalog.Table) *audit {
-	return &audit{
+func newCheckup(options Options, view *catalog.View, tables []*catalog.Table) *checkup {
+	return &checkup{
 		estate: newEstate(tables, options.Policy), options: options, view: view,
 		conditions: map[string]error{}, syncRights: map[syncRight]bool{},
 		found: findings{index: map[findingKey]int{}}, rebuilds: map[string]int{},
 	}
 }
 
-// Run returns an error only if the audit could not be made.
+// Run returns an error only if the check could not be made.
 func Run(ctx context.Context, options Options) (*Report, error) {
 	known := catalog.New(options.Cluster, policy.Account{})
 	defer known.Close()
 	view := known.For(options.Login)
 	server, err := view.Server(ctx)
 	if refusal, ok := errors.AsType[*statement.Refusal](err); ok && refusal.Reason == string(oldServer) {
-		a := newAudit(options, view, nil)
-		a.found.add(Finding{ID: oldServer, Severity: Error, Problem: refusal.Cause, Fix: Fix{Advice: refusal.Remedy + "."}})
-		return a.report(0, nil), nil
+		c := newCheckup(options, view, nil)
+		c.found.add(Finding{ID: oldServer, Severity: Error, Problem: refusal.Cause, Fix: Fix{Advice: refusal.Remedy + "."}})
+		return c.report(0, nil), nil
 	}
 	if err != nil {
 		return nil, err
@@ -79,42 +80,42 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := newAudit(options, view, tables)
-	a.server, a.planner = server, reads.NewOfflinePlanner(known)
-	chosen := a.choose()
+	c := newCheckup(options, view, tables)
+	c.server, c.planner = server, reads.NewOfflinePlanner(known)
+	chosen := c.choose()
 	if len(chosen) == 0 {
-		return a.report(0, nil), nil
+		return c.report(0, nil), nil
 	}
-	if err := a.checkServer(ctx, known); err != nil {
+	if err := c.checkServer(ctx, known); err != nil {
 		return nil, err
 	}
-	if err := a.checkTables(ctx, chosen); err != nil {
+	if err := c.checkTables(ctx, chosen); err != nil {
 		return nil, err
 	}
 	var shares []Share
 	if options.MeasureFor > 0 {
-		shares = a.measure(ctx, reads.NewPlainPlanner(known), chosen)
+		shares = c.measure(ctx, reads.NewPlainPlanner(known), chosen)
 	}
-	return a.report(len(chosen), shares), ctx.Err()
+	return c.report(len(chosen), shares), ctx.Err()
 }
 
 // choose returns the tables that the filter takes in. That there are none is a finding.
-func (a *audit) choose() []*catalog.Table {
-	patterns := make([]string, len(a.options.Tables))
-	for i, text := range a.options.Tables {
+func (c *checkup) choose() []*catalog.Table {
+	patterns := make([]string, len(c.options.Tables))
+	for i, text := range c.options.Tables {
 		patterns[i] = "^" + strings.ReplaceAll(regexp.QuoteMeta(strings.ToValidUTF8(text, "\uFFFD")), `\*`, "(?s:.*)") + "$"
 	}
 	filter := regexp.MustCompile(strings.Join(patterns, "|"))
-	chosen := slices.DeleteFunc(slices.Clone(a.tables), func(t *catalog.Table) bool { return !filter.MatchString(a.public(t).Name.String()) })
+	chosen := slices.DeleteFunc(slices.Clone(c.tables), func(t *catalog.Table) bool { return !filter.MatchString(c.public(t).Name.String()) })
 	switch {
-	case len(a.tables) == 0:
-		a.found.add(Finding{
-			ID: noTables, Severity: Error, Problem: "the user " + a.options.Login.User + " sees no table",
+	case len(c.tables) == 0:
+		c.found.add(Finding{
+			ID: noTables, Severity: Error, Problem: "the user " + c.options.Login.User + " sees no table",
 			Fix: Fix{Advice: "Give --user a login with SELECT on your tables, and check that the upstream is the server that has them."},
 		})
 	case len(chosen) == 0:
-		a.found.add(Finding{
-			ID: noTables, Severity: Error, Problem: fmt.Sprintf("none of the %d tables matches %s", len(a.tables), sequence(a.options.Tables)),
+		c.found.add(Finding{
+			ID: noTables, Severity: Error, Problem: fmt.Sprintf("none of the %d tables matches %s", len(c.tables), sequence(c.options.Tables)),
 			Fix: Fix{Advice: "Write --table as database.table, with * for any text."},
 		})
 	}
@@ -122,71 +123,71 @@ func (a *audit) choose() []*catalog.Table {
 }
 
 // checkServer makes the checks that are not about one table, and reads in bulk what the others need.
-func (a *audit) checkServer(ctx context.Context, known *catalog.Catalog) (err error) {
-	a.checkPolicy()
-	a.checkUpstreams(ctx)
-	a.checkCatalogAccount(ctx, known)
-	if err := a.readTopology(ctx); err != nil {
+func (c *checkup) checkServer(ctx context.Context, known *catalog.Catalog) (err error) {
+	c.checkPolicy()
+	c.checkUpstreams(ctx)
+	c.checkCatalogAccount(ctx, known)
+	if err := cmp.Or(c.checkAccounts(ctx), c.readTopology(ctx)); err != nil {
 		return err
 	}
-	if !a.options.SkipInserts {
-		if err := a.readPeaks(ctx); err != nil {
+	if !c.options.SkipInserts {
+		if err := c.readPeaks(ctx); err != nil {
 			return err
 		}
 	}
-	if a.options.SkipReads {
+	if c.options.SkipReads {
 		return nil
 	}
-	a.checkRelease()
-	return a.checkProfiles(ctx)
+	c.checkRelease()
+	return c.checkProfiles(ctx)
 }
 
-func (a *audit) checkTables(ctx context.Context, tables []*catalog.Table) error {
+func (c *checkup) checkTables(ctx context.Context, tables []*catalog.Table) error {
 	const perStep = 250
 	for i, table := range tables {
 		if len(tables) > perStep && i%perStep == 0 {
-			a.progress("Checking tables: %d of %d", i, len(tables))
+			c.progress("Checking tables: %d of %d", i, len(tables))
 		}
-		if err := a.checkTable(ctx, table); err != nil {
+		if err := c.checkTable(ctx, table); err != nil {
 			return fmt.Errorf("%s: %w", printable(table.Name.String()), err)
 		}
 	}
 	return nil
 }
 
-func (a *audit) checkTable(ctx context.Context, table *catalog.Table) error {
-	a.checkReplication(table)
-	if !a.options.SkipInserts {
-		if err := a.checkInserts(ctx, table); err != nil {
+func (c *checkup) checkTable(ctx context.Context, table *catalog.Table) error {
+	c.checkReplication(table)
+	if !c.options.SkipInserts {
+		if err := c.checkInserts(ctx, table); err != nil {
 			return err
 		}
 	}
-	if a.options.SkipReads {
+	if c.options.SkipReads {
 		return nil
 	}
-	a.checkRuleFits(table)
-	a.checkNumbers(table)
-	a.checkVersion(table)
-	for _, check := range []func(context.Context, *catalog.Table) error{a.checkTombstone, a.checkReads, a.checkShards, a.checkLatest} {
+	c.checkRuleFits(table)
+	c.checkNumbers(table)
+	c.checkVersion(table)
+	for _, check := range []func(context.Context, *catalog.Table) error{c.checkTombstone, c.checkReads, c.checkShards, c.checkLatest} {
 		if err := check(ctx, table); err != nil {
 			return err
 		}
 	}
-	a.checkPartitions(table)
-	a.checkCancels(table)
+	c.checkPartitions(table)
+	c.checkCancels(table)
 	return nil
 }
 
 // checkNumbers finds what makes a number wrong although every read of the table is exact.
-func (a *audit) checkNumbers(table *catalog.Table) {
-	a.checkMark(table)
-	a.checkFeeders(table)
-	a.checkDictionary(table)
+func (c *checkup) checkNumbers(table *catalog.Table) {
+	c.checkMark(table)
+	c.checkFeeders(table)
+	c.checkDictionary(table)
 }
 
-func (a *audit) progress(format string, arguments ...any) {
-	if a.options.Progress != nil {
-		a.options.Progress(printable(fmt.Sprintf(format, arguments...)))
+func (c *checkup) progress(format string, arguments ...any) {
+	if c.options.Progress != nil {
+		c.options.Progress(printable(fmt.Sprintf(format, arguments...)))
 	}
 }
 
@@ -194,19 +195,19 @@ func (a *audit) progress(format string, arguments ...any) {
 const bulkTimeout = 2 * time.Minute
 
 // ask gives no rows, and notes the gap, if the server lacks a system table or this login may not read it.
-func (a *audit) ask(ctx context.Context, topic, source string, query catalog.Query) ([][]string, error) {
+func (c *checkup) ask(ctx context.Context, topic, source string, query catalog.Query) ([][]string, error) {
 	query.Timeout = bulkTimeout
-	rows, err := a.view.Ask(ctx, query)
-	return rows, a.noteGap(topic, source, err)
+	rows, err := c.view.Ask(ctx, query)
+	return rows, c.noteGap(topic, source, err)
 }
 
 // noteGap turns the server's exception into a finding, and returns any other error.
-func (a *audit) noteGap(topic, source string, err error) error {
+func (c *checkup) noteGap(topic, source string, err error) error {
 	exception, ok := ch.AsException(err)
 	if !ok {
 		return err
 	}
-	a.found.add(Finding{
+	c.found.add(Finding{
 		ID: notChecked, Severity: Note, Problem: fmt.Sprintf("%s, since reading %s gave %s", topic, source, exception.Code),
 		Fix: Fix{Advice: "Turn on what is missing, or run doctor as a user who may read it."},
 	})
@@ -220,12 +221,12 @@ func summary(err error) string {
 	return line
 }
 
-func (a *audit) report(tables int, shares []Share) *Report {
-	a.carryWindows()
-	report := &Report{Tables: tables, Findings: append([]Finding{}, a.found.sorted()...), Duplicates: shares}
+func (c *checkup) report(tables int, shares []Share) *Report {
+	c.carryWindows()
+	report := &Report{Tables: tables, Findings: append([]Finding{}, c.found.sorted()...), Duplicates: shares}
 	report.OK = !slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Severity == Error })
-	if a.server != nil {
-		report.ServerVersion = a.server.Version
+	if c.server != nil {
+		report.ServerVersion = c.server.Version
 	}
 	return report
 }

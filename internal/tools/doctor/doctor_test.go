@@ -134,7 +134,7 @@ func TestANarrowLoginIsToldWhatWasNotChecked(t *testing.T) {
 	options := optionsFor(t, "tables:\n"+allExact, server.Native)
 	options.Login, options.MeasureFor = statement.Login{User: "narrow", Password: "narrow"}, chtest.Patience
 	report := mustRun(t, options)
-	requireFindings(t, report, "warning no_version d.r", "note not_checked", "note not_checked")
+	requireFindings(t, report, append([]string{"warning no_version d.r"}, slices.Repeat([]string{"note not_checked"}, 4)...)...)
 	if want := []doctor.Share{{Table: "d.r", Stored: 1, Current: 1}}; !slices.Equal(report.Duplicates, want) {
 		t.Errorf("got %+v", report.Duplicates)
 	}
@@ -166,7 +166,7 @@ func TestProfilesThatDefeatFinalAreFound(t *testing.T) {
 
 	narrow := optionsFor(t, "tables:\n"+allExact, own.Native)
 	narrow.Login = statement.Login{User: "narrow", Password: "narrow"}
-	requireFindings(t, mustRun(t, narrow), "warning setting_defeats_final", "note not_checked", "note not_checked")
+	requireFindings(t, mustRun(t, narrow), append([]string{"warning setting_defeats_final"}, slices.Repeat([]string{"note not_checked"}, 4)...)...)
 
 	if err := own.RestartWith(withProfiles(elements[0], elements[1])); err != nil {
 		t.Fatal(err)
