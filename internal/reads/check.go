@@ -58,7 +58,7 @@ func (d *Dependencies) Check(ctx context.Context, upstream *pool.Upstream, since
 			return nil, unkeepable(Changing, "the definition of %s has just changed, or differs between servers", d.plan.shown(table))
 		case !table.Traits().MergeTree:
 		case !contents.Settled:
-			return nil, unkeepable(Changing, "%s has a pending mutation, or its parts are changing", d.plan.shown(table))
+			return nil, unkeepable(Changing, "%s has a pending mutation, or its parts cannot be listed", d.plan.shown(table))
 		default:
 			parts = append(parts, contents.Digest[:]...)
 		}

@@ -28,7 +28,8 @@ type Decision struct {
 	MayNeedExact bool
 
 	text   *sqltext.Text // as the client sent it
-	caller string        // the metric label
+	who    policy.Identity
+	caller string // the metric label
 	read   *reads.Plan
 	insert *insert.Plan
 	sharing
@@ -60,7 +61,7 @@ func (j *Job) plan(ctx context.Context) error {
 	j.KeepsState, j.ReadOnly = text.KeepsState, text.Kind.ReadOnly()
 
 	who, badHint := j.identify()
-	j.caller = who.Name()
+	j.who, j.caller = who, who.Name()
 	j.MayNeedExact = !j.Policy.DryRun && !who.AlwaysEventual()
 	if badHint != nil && text.Reads {
 		return statement.BadHint.Because("%s", badHint)

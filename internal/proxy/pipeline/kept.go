@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/reads/shortcut"
@@ -29,6 +30,8 @@ type check struct {
 	upstream *pool.Upstream
 	since    time.Time // it began after this
 	state    *reads.State
+	// after is that of a second check, if one was made once the read's rows had been read.
+	after *reads.State
 }
 
 // prepareCheck reports whether a check could spare the read its run.
@@ -71,9 +74,16 @@ func (j *Job) noteUnchecked(err error) {
 }
 
 // shareChecked makes the check on each server that is tried, once that has caught up if it must.
-func (j *Job) shareChecked(ctx context.Context, keep bool) (Result, error) {
+func (j *Job) shareChecked(ctx context.Context, advice answers.Advice) (Result, error) {
 	return j.try(ctx, func(ctx context.Context, attempt failover.Attempt) (Result, error) {
 		send := func(ctx context.Context, recording *answers.Recording) (Result, error) {
+			// On another server, the read begins again from its plan.
+			defer func(sql string, settings []statement.Setting) { j.SQL, j.Settings = sql, settings }(j.SQL, j.Settings)
+			if j.fromStates = ""; j.check != nil {
+				if err := j.useStates(ctx, advice.RowsRead); err != nil {
+					return Result{}, err
+				}
+			}
 			return j.client.Relay(ctx, attempt, recording)
 		}
 		if err := j.makeCheck(ctx, attempt.Upstream); err != nil {
@@ -90,7 +100,7 @@ func (j *Job) shareChecked(ctx context.Context, keep bool) (Result, error) {
 		case j.check != nil:
 			// Replicas differ in their users' ids and for a time in their parts, so each has its own answer.
 			read := answers.Read{Key: j.key(attempt.Upstream.Name()), Validator: j.check.state.Digest, Planned: j.began, Uncounted: true}
-			if keep || cache.Has(read) {
+			if advice.Keep || cache.Has(read) {
 				return j.answer(ctx, read, send)
 			}
 		}
@@ -112,7 +122,7 @@ func (j *Job) makeCheck(ctx context.Context, upstream *pool.Upstream) error {
 		j.noteUnchecked(err)
 		return waiting.Err()
 	}
-	j.check, j.source = &check{upstream, since, state}, Fresh
+	j.check, j.source = &check{upstream: upstream, since: since, state: state}, Fresh
 	return nil
 }
 
@@ -131,7 +141,10 @@ func (j *Job) confirmedState(ctx context.Context) answers.Validator {
 	if j.check == nil {
 		return answers.Validator{}
 	}
-	after, err := j.dependencies.Check(ctx, j.check.upstream, j.pipeline.config.Catalog.Now())
+	after, err := j.check.after, error(nil)
+	if after == nil {
+		after, err = j.dependencies.Check(ctx, j.check.upstream, j.pipeline.config.Catalog.Now())
+	}
 	if err != nil || after.Digest != j.check.state.Digest {
 		return answers.Validator{}
 	}

@@ -18,7 +18,7 @@ func (j *Job) share(ctx context.Context) (result Result, err error) {
 	advice, began := cache.Repeats.Advise(id), time.Now()
 	switch {
 	case advice.Check && j.prepareCheck(ctx):
-		result, err = j.shareChecked(ctx, advice.Keep)
+		result, err = j.shareChecked(ctx, advice)
 	case j.window > 0:
 		result, err = j.answer(ctx, j.windowRead(), j.relay)
 	default:
@@ -27,6 +27,7 @@ func (j *Job) share(ctx context.Context) (result Result, err error) {
 	switch took := time.Since(began); {
 	case j.source == Kept || j.source == Updated:
 		cache.Repeats.NoteShortcut(id, took)
+	case j.fromStates != "": // the first states cost a full run, and are to pay later
 	case !j.cached:
 		cache.Repeats.NoteRun(id, answers.Run{
 			QueryTime: j.queryTime, CheckTime: took - j.queryTime, RowsRead: result.RowsRead, BytesRead: result.BytesRead,

@@ -43,6 +43,7 @@ type sharing struct {
 	dependencies  *reads.Dependencies
 	check         *check // nil unless the read has passed one
 	source        Source
+	fromStates    string // the SQL that was sent in the plan's place, if any
 	queryTime     time.Duration
 	keptWithState bool
 }

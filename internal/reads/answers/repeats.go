@@ -36,6 +36,7 @@ type ReadID uint64
 
 type account struct {
 	queryTime, balance time.Duration
+	rowsRead           uint64
 	// promising is set if the last read left an answer, or gained by one. The next is checked even on credit.
 	promising bool
 }
@@ -50,6 +51,13 @@ func (r *Repeats) Force() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.forced = true
+}
+
+// Forced reports whether Force was called.
+func (r *Repeats) Forced() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.forced
 }
 
 // ID does not depend on the order of settings and parameters.
@@ -68,6 +76,8 @@ func (r *Repeats) ID(stmt *statement.Statement) ReadID {
 type Advice struct {
 	// Check is for the one that finds a kept answer, and Keep for the second that a new answer needs.
 	Check, Keep bool
+	// RowsRead is what its last full run took.
+	RowsRead uint64
 }
 
 // Advise is called before a read.
@@ -78,7 +88,7 @@ func (r *Repeats) Advise(id ReadID) Advice {
 		return Advice{Check: true, Keep: true}
 	}
 	a, known := r.accounts.Get(id)
-	return Advice{Check: known && (a.promising || a.balance >= 0), Keep: known && a.balance >= 0}
+	return Advice{Check: known && (a.promising || a.balance >= 0), Keep: known && a.balance >= 0, RowsRead: a.rowsRead}
 }
 
 // Run is a read that the server ran in full.
@@ -98,7 +108,7 @@ func (r *Repeats) NoteRun(id ReadID, run Run) {
 		return
 	}
 	a, _ := r.accounts.Peek(id)
-	a.queryTime, a.promising = run.QueryTime, run.Kept
+	a.queryTime, a.rowsRead, a.promising = run.QueryTime, run.RowsRead, run.Kept
 	r.accounts.Add(id, a.plus(run.QueryTime/checkShare-run.CheckTime))
 }
 

@@ -24,6 +24,8 @@ type Query struct {
 	Settings []statement.Setting // one that the user may not set is an error
 	// Params are the values of its query parameters, in the Escaped format.
 	Params map[string]string
+	// External are the rows of [ExternalTable], whose columns are strings called c0, c1 and so on.
+	External [][]string
 	// Upstream is the server to ask. With nil, any that answers will do.
 	Upstream *pool.Upstream
 	// Timeout is each server's time once it is connected. Zero means 10 seconds.
@@ -45,14 +47,14 @@ func (v *View) Ask(ctx context.Context, query Query) ([][]string, error) {
 		}
 	}
 	settings := slices.Concat(profile.Acceptable(statement.Neutral), query.Settings)
-	r := request{lane{upstream: query.Upstream}, query.Database, cmp.Or(query.Timeout, lookupTimeout), query.Fresh}
+	r := request{lane{scans: query.Timeout > lookupTimeout, upstream: query.Upstream}, query.Database, cmp.Or(query.Timeout, lookupTimeout), query.Fresh}
 	var rows [][]string
 	err := v.use(ctx, r, func(ctx context.Context, conn *connection) error {
 		rows = nil
 		var columns proto.Results
 		err := conn.do(ctx, proto.ClientQueryInitial, ch.Query{
 			Body: query.SQL, QuotaKey: v.login.QuotaKey, Settings: onWire(settings, true), Result: columns.Auto(),
-			Parameters: parameters(query.Params),
+			Parameters: parameters(query.Params), ExternalTable: ExternalTable, ExternalData: externalData(query.External),
 			OnResult: func(context.Context, proto.Block) (err error) {
 				rows, err = appendRows(rows, columns)
 				return err
@@ -64,6 +66,21 @@ func (v *View) Ask(ctx context.Context, query Query) ([][]string, error) {
 		return nil, err
 	}
 	return rows, nil
+}
+
+// ExternalTable is the name under which a query reads its External rows.
+const ExternalTable = "_external"
+
+func externalData(rows [][]string) (columns []proto.InputColumn) {
+	for i, row := range rows {
+		for n, value := range row {
+			if i == 0 {
+				columns = append(columns, proto.InputColumn{Name: fmt.Sprint("c", n), Data: new(proto.ColStr)})
+			}
+			columns[n].Data.(*proto.ColStr).Append(value)
+		}
+	}
+	return columns
 }
 
 func onWire(settings []statement.Setting, important bool) []ch.Setting {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxBusy is for each caller, and for its lookups and its Asks of each upstream apart.
+	// maxBusy is for each caller, and for each lane apart.
 	maxBusy = 8
 	maxIdle = 256
 	// A connection keeps the password and profile that it logged in with.
@@ -28,6 +28,7 @@ type slots struct{ byLane sync.Map }
 
 type lane struct {
 	lookup   bool
+	scans    bool // it may read a whole table
 	upstream *pool.Upstream
 }
 

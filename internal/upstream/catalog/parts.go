@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -23,7 +22,7 @@ type Contents struct {
 	// Digest stands for Parts.
 	Digest [sha256.Size]byte
 	// Settled is false if a mutation is pending, which a read can apply while the parts stay
-	// as they are. It is also false if the parts changed while they were listed.
+	// as they are. It is also false if the parts could not be listed.
 	Settled bool
 }
 
@@ -96,15 +95,19 @@ func (v *View) readContents(ctx context.Context, upstream *pool.Upstream, names 
 	if err != nil {
 		return nil, err
 	}
-	partRows, err := v.Ask(ctx, Query{Upstream: upstream, SQL: `SELECT database, table, name, hash_of_all_files
- FROM system.parts WHERE database ` + databases + ` AND table ` + tables + ` AND active`})
+	mutating := v.mutating(ctx, upstream, tableRows)
+	// A table's parts come in one row, so that a profile's limit leaves all of them or none.
+	partRows, err := v.Ask(ctx, Query{Upstream: upstream, SQL: `SELECT database, table, arrayStringConcat(groupArray(concat(name, ' ', hash_of_all_files)), ' ')
+ FROM system.parts WHERE database ` + databases + ` AND table ` + tables + ` AND active GROUP BY database, table`})
 	if err != nil {
 		return nil, err
 	}
 	parts := map[Name][]Part{}
 	for _, row := range partRows {
 		name := Name{Database: row[0], Table: row[1]}
-		parts[name] = append(parts[name], Part{Name: row[2], Hash: row[3]})
+		for pair := range slices.Chunk(strings.Split(row[2], " "), 2) {
+			parts[name] = append(parts[name], Part{Name: pair[0], Hash: pair[1]})
+		}
 	}
 	for _, name := range names {
 		found[name] = nil
@@ -112,11 +115,33 @@ func (v *View) readContents(ctx context.Context, upstream *pool.Upstream, names 
 	for _, row := range tableRows {
 		name := Name{Database: row[0], Table: row[1]}
 		contents := newContents(row[2], parts[name])
-		// The count also shows a list that the login's profile or row policies have cut short.
-		contents.Settled = row[3] == strconv.Itoa(len(contents.Parts)) && slices.Equal(row[4:], []string{"0", "0", "0"})
+		// The count shows a list that the login's profile or row policies have hidden.
+		contents.Settled = (row[3] == "0" || len(contents.Parts) > 0) && !mutating[name]
 		found[name] = contents
 	}
 	return found, nil
+}
+
+// mutating returns the tables that may have a pending mutation. The server's counters
+// fall only at its next cleanup, minutes after one is done, so system.mutations has the last word.
+func (v *View) mutating(ctx context.Context, upstream *pool.Upstream, tableRows [][]string) map[Name]bool {
+	counted := map[Name]bool{}
+	for _, row := range tableRows {
+		if !slices.Equal(row[4:], []string{"0", "0", "0"}) {
+			counted[Name{Database: row[0], Table: row[1]}] = true
+		}
+	}
+	if len(counted) == 0 || !v.MayRead(ctx, Name{Database: "system", Table: "mutations"}) {
+		return counted
+	}
+	databases, tables := nameFilters(slices.Collect(maps.Keys(counted)))
+	// After a failure, all still count.
+	done, _ := v.Ask(ctx, Query{Upstream: upstream, SQL: `SELECT database, table FROM system.mutations
+ WHERE database ` + databases + ` AND table ` + tables + ` GROUP BY database, table HAVING min(is_done)`})
+	for _, row := range done {
+		delete(counted, Name{Database: row[0], Table: row[1]})
+	}
+	return counted
 }
 
 func newContents(definition string, parts []Part) *Contents {
