@@ -46,6 +46,8 @@ func serverCPU(b *testing.B, server *chtest.Server, user, since string) time.Dur
 }
 
 func cpuOfQueries(b *testing.B, server *chtest.Server, condition, since string) time.Duration {
+	// The server logs a query's end after it has replied.
+	chtest.Eventually(b, "the queries have ended", func() bool { return server.Must(b, "SELECT count() FROM system.processes") == "1" })
 	micros, err := strconv.Atoi(server.Must(b, "SYSTEM FLUSH LOGS", fmt.Sprintf(
 		`SELECT sum(ProfileEvents['UserTimeMicroseconds'] + ProfileEvents['SystemTimeMicroseconds']) FROM system.query_log
 		WHERE type = 'QueryFinish' AND %s AND query_start_time_microseconds > '%s'`, condition, since)))

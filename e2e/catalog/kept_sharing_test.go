@@ -57,13 +57,13 @@ func TestTheHeaderTellsKeptFromFreshAndNoCacheRunsTheReadAnew(t *testing.T) {
 	db, proxy := server.Database(t), keeping(t, allExact)
 	run(t, db, amounts("t")...)
 	for _, c := range []struct{ cacheControl, outcome, end string }{{"", "rewritten", "; fresh"}, {"", "cached", "; kept"}, {"no-cache", "rewritten", ")"}} {
-		got, trace := get(t, proxy, "SELECT sum(v) FROM "+db+".t", "Cache-Control", c.cacheControl)
+		got, trace := get(t, proxy, "SELECT sum(DISTINCT v) FROM "+db+".t", "Cache-Control", c.cacheControl)
 		if got != "3" || !strings.HasPrefix(trace, c.outcome) || !strings.HasSuffix(trace, c.end) {
 			t.Errorf("%+v: %q with %q", c, got, trace)
 		}
 	}
 	if runs := server.Must(t, "SYSTEM FLUSH LOGS", "SELECT count() FROM system.query_log WHERE type = 'QueryFinish'"+
-		" AND query LIKE 'SELECT sum(v) FROM "+db+"%'"); runs != "2" {
+		" AND query LIKE 'SELECT sum(DISTINCT v) FROM "+db+"%'"); runs != "2" {
 		t.Errorf("the server ran the read %s times", runs)
 	}
 }

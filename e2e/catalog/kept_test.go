@@ -182,7 +182,7 @@ func TestAnAnswerIsNotKeptIfItsTableChangedDuringTheRead(t *testing.T) {
 	// The insert lands after the first check, and before the query.
 	proxy := proxytest.Start(t, allExact, beforeQuery(t, db, func() { run(t, db, "INSERT INTO $.t (k, v) VALUES (3, 4)") }))
 	proxy.KeepEveryRead()
-	r, sql := overHTTP(t, proxy, "default", url.Values{"query_id": {db}}), strings.ReplaceAll(sumOfAmounts, "$", db)
+	r, sql := overHTTP(t, proxy, "default", url.Values{"query_id": {db}}), "SELECT sum(DISTINCT v) FROM "+db+".t" // which gets no states
 	r.expect(t, sql, "7", false)
 	run(t, db, "ALTER TABLE $.t DROP PARTITION 3", "DETACH TABLE $.t SYNC", "ATTACH TABLE $.t") // which clears the empty part
 	r.keep(t, sql, "3")
