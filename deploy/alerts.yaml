@@ -139,3 +139,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps turning clients away ({{ $labels.reason }})."
+
+      - alert: ChproxyDedupAuditFault
+        expr: sum by (instance, table) (chproxy_dedup_audits_total{verdict="fault"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "An exact read of {{ $labels.table }} was wrong on {{ $labels.instance }}. Its shortcut is off, and the log has the details."
+
+      - alert: ChproxyDedupEventualReadsDiffer
+        expr: |
+          sum by (table, caller) (increase(chproxy_dedup_audits_total{verdict="differs"}[6h]))
+          / sum by (table, caller) (increase(chproxy_dedup_audits_total{verdict=~"same|differs"}[6h])) > 0.5
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Most audited reads of {{ $labels.table }} by {{ $labels.caller }} were wrong. That caller may need exact reads."
+
+      - alert: ChproxyDedupFindings
+        expr: max by (id) (chproxy_dedup_findings{severity="error"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A promise cannot be kept ({{ $labels.id }}). The status page and `chproxy-dedup doctor` have the fix."

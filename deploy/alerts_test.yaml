@@ -238,3 +238,38 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, upstream: ch1}
             exp_annotations: {summary: "ClickHouse at ch1 has read-only tables. Check its connection to Keeper."}
+
+  - name: a fault fires at once, and wrong eventual reads and findings only if they last
+    interval: 5m
+    input_series:
+      - series: 'chproxy_dedup_audits_total{instance="a",table="shop.orders",caller="checkout",verdict="fault"}'
+        values: _ _ 1x20
+      - series: 'chproxy_dedup_audits_total{instance="a",table="shop.orders",caller="bi",verdict="differs"}'
+        values: 0+3x22
+      - series: 'chproxy_dedup_audits_total{instance="a",table="shop.orders",caller="bi",verdict="same"}'
+        values: 0+1x22
+      - series: 'chproxy_dedup_audits_total{instance="a",table="shop.users",caller="bi",verdict="same"}'
+        values: 0+1x22
+      - series: 'chproxy_dedup_findings{instance="a",id="view_counts_versions",severity="error"}'
+        values: 1x22
+      - series: 'chproxy_dedup_findings{instance="a",id="no_version",severity="warning"}'
+        values: 1x22
+    alert_rule_test:
+      - {alertname: ChproxyDedupAuditFault, eval_time: 5m, exp_alerts: []}
+      - {alertname: ChproxyDedupEventualReadsDiffer, eval_time: 30m, exp_alerts: []}
+      - {alertname: ChproxyDedupFindings, eval_time: 10m, exp_alerts: []}
+      - alertname: ChproxyDedupAuditFault
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, table: shop.orders}
+            exp_annotations: {summary: "An exact read of shop.orders was wrong on a. Its shortcut is off, and the log has the details."}
+      - alertname: ChproxyDedupEventualReadsDiffer
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: info, table: shop.orders, caller: bi}
+            exp_annotations: {summary: "Most audited reads of shop.orders by bi were wrong. That caller may need exact reads."}
+      - alertname: ChproxyDedupFindings
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, id: view_counts_versions}
+            exp_annotations: {summary: "A promise cannot be kept (view_counts_versions). The status page and `chproxy-dedup doctor` have the fix."}

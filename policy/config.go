@@ -16,6 +16,7 @@ type Config struct {
 	Pool      Pool
 	Spool     Spool
 	Cache     Cache
+	Audit     Audit
 }
 
 // Listen says where clients connect, and which may.
@@ -85,7 +86,13 @@ type Spool struct {
 	MaxTotalBytes  int64
 }
 
-// Cache bounds the answers kept for freshness windows.
+// Audit bounds the checks that run a sample of live reads again.
+type Audit struct {
+	// Budget is the share of time in which one check may be running, from 0 to 1.
+	Budget float64
+}
+
+// Cache bounds the answers and the aggregate states that are kept.
 type Cache struct {
 	MaxBytes, MaxAnswerBytes int64
 }
@@ -104,6 +111,7 @@ func defaultConfig() Config {
 		},
 		Pool:  Pool{MaxIdle: 16, IdleTimeout: 30 * time.Second, MaxAge: 5 * time.Minute},
 		Spool: Spool{MemoryBytes: 8 << 20, MaxInsertBytes: 4 << 30, MaxTotalBytes: 16 << 30},
+		Audit: Audit{Budget: 0.01},
 		Cache: Cache{MaxBytes: 256 << 20, MaxAnswerBytes: 16 << 20},
 	}
 }

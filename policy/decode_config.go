@@ -42,6 +42,7 @@ func (d *decoder) configReaders(c *Config) fields {
 			"max_insert_bytes": into(d, &c.Spool.MaxInsertBytes, parseSize),
 			"max_total_bytes":  into(d, &c.Spool.MaxTotalBytes, parseSize),
 		}),
+		"audit": section(fields{"budget": into(d, &c.Audit.Budget, parsePercent)}),
 		"cache": section(fields{
 			"max_bytes":        into(d, &c.Cache.MaxBytes, parseSize),
 			"max_answer_bytes": into(d, &c.Cache.MaxAnswerBytes, parseSize),

@@ -45,6 +45,7 @@ func TestAVersion1FileKeepsItsMeaning(t *testing.T) {
 		Pool:    Pool{0, 5 * time.Second, time.Hour},
 		Spool:   Spool{"testdata/spool", 4096, 64e6, 3 << 29},
 		Cache:   Cache{64 << 20, 1000},
+		Audit:   Audit{Budget: 0.01},
 	}
 	if !reflect.DeepEqual(p.Config, want) {
 		t.Errorf("got  %+v\nwant %+v", p.Config, want)

@@ -56,7 +56,7 @@ func objects(root *jsonschema.Schema) map[string]*jsonschema.Schema {
 		"callers: {c: {%s}}":         top["callers"].AdditionalProperties.(*jsonschema.Schema),
 		"tables: [{match: a.b, %s}]": top["tables"].AnyOf[0].Ref,
 	}
-	for _, name := range []string{"listen", "limits", "pool", "spool", "cache"} {
+	for _, name := range []string{"listen", "limits", "pool", "spool", "cache", "audit"} {
 		all[name+": {%s}"] = top[name]
 	}
 	return all

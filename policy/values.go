@@ -123,6 +123,15 @@ func parseSize(text string) (int64, error) {
 	return 0, fmt.Errorf("%q is not a size above 0, such as 4096, 64MB or 64MiB", text)
 }
 
+// parsePercent needs the sign, without which 1 could mean all.
+func parsePercent(text string) (float64, error) {
+	number, hasSign := strings.CutSuffix(text, "%")
+	if percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64); err == nil && percent >= 0 && percent <= 100 && (hasSign || percent == 0) {
+		return percent / 100, nil
+	}
+	return 0, fmt.Errorf("%q is not a share from 0%% to 100%%, such as 1%%", text)
+}
+
 // parseQuorum gives the empty string for 0 and 1, which ask for no quorum.
 func parseQuorum(text string) (string, error) {
 	if strings.EqualFold(text, "auto") {

@@ -117,12 +117,11 @@ func TestWithoutThresholdsNoFormIsTaken(t *testing.T) {
 func TestAFormThatIsTurnedOffLeavesItsTableAtOnce(t *testing.T) {
 	const byTime, other = "SELECT id FROM orders WHERE at > '2026-06-01'", "SELECT id FROM accounts WHERE at > '2026-06-01'"
 	p := newPlanner(t, "checkout", "live", reads.Forcing(reads.CheaperForms()...))
-	// Each step turns off the form that the read has, and the empty one stands for all.
-	for _, step := range []struct{ has, off rewrite.Form }{{rewrite.KeyRange, rewrite.KeyRange}, {rewrite.CandidateKeys, ""}, {rewrite.Plain, ""}} {
-		if plan := p.plan(t, byTime); !takes(plan, step.has) {
-			t.Errorf("want %s, got %s", step.has, plan.SQL)
+	for _, form := range []rewrite.Form{rewrite.KeyRange, rewrite.CandidateKeys, rewrite.Plain} {
+		if plan := p.plan(t, byTime); !takes(plan, form) {
+			t.Errorf("want %s, got %s", form, plan.SQL)
 		}
-		p.TurnOff(rewrite.Name{Database: "live", Table: "orders"}, step.off)
+		p.TurnOff(rewrite.Name{Database: "live", Table: "orders"}, form)
 	}
 	if plan := p.plan(t, other); !takes(plan, rewrite.KeyRange) {
 		t.Errorf("another table got %s", plan.SQL)

@@ -15,7 +15,7 @@ import (
 // basis is what a plan rests on. The catalog keeps an answer's pointer while
 // it is unchanged, so checking seldom takes I/O.
 type basis struct {
-	off *formsOff
+	off *shortcutsOff
 	definitions
 	server    *catalog.Server
 	temporary []string
@@ -147,6 +147,14 @@ func (p *Plan) Began() time.Time { return p.began }
 
 // Reach lists every table that the plan leads to, views and hidden ones too. It must not be shown to the caller.
 func (p *Plan) Reach() []catalog.Name { return p.basis.reach.Names }
+
+// ServerVersion is that of the server which the plan was made for.
+func (p *Plan) ServerVersion() string { return p.basis.server.Version }
+
+// Definition returns the CREATE statement of one of the plan's tables, or "". It must not be shown to the caller.
+func (p *Plan) Definition(name catalog.Name) string {
+	return cmp.Or(p.basis.visible[name], p.basis.hidden[name], &catalog.Table{}).Definition
+}
 
 // OldestAnswer returns when the query of a kept answer must have been sent, for that answer to serve this read.
 func (p *Plan) OldestAnswer() time.Time {

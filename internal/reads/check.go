@@ -1,6 +1,7 @@
 package reads
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -112,10 +113,14 @@ func joinNames(names []catalog.Name) string {
 	return strings.Join(texts, " and ")
 }
 
-// isLimited reports whether a query of the proxy's own could take the place of one of the caller's.
+// IsLimited reports whether a query of the proxy's own could take the place of one of the caller's. settings are the request's.
+func IsLimited(ctx context.Context, caller *catalog.View, server *catalog.Server, settings map[string]string) bool {
+	isSet := func(name string) bool { return !isNeutral(cmp.Or(settings[name], server.Settings[name].Value)) }
+	return isSet("max_concurrent_queries_for_user") || isSet("max_sessions_for_user") || caller.Quota(ctx) != (catalog.Quota{})
+}
+
 func (p *Plan) isLimited(ctx context.Context) bool {
-	return p.view.Quota(ctx) != (catalog.Quota{}) ||
-		!isNeutral(p.setting("max_concurrent_queries_for_user")) || !isNeutral(p.setting("max_sessions_for_user"))
+	return IsLimited(ctx, p.view, p.basis.server, p.settings)
 }
 
 // checkAccess also judges the row policies.

@@ -41,12 +41,13 @@ type Plan struct {
 	Missing []catalog.Name
 	Path    Path
 
-	volatile  bool
-	estimates []*estimate
-	catalog   *catalog.Catalog
-	view      *catalog.View
-	basis     *basis
-	began     time.Time
+	volatile     bool
+	cheaperForms []Use
+	estimates    []*estimate
+	catalog      *catalog.Catalog
+	view         *catalog.View
+	basis        *basis
+	began        time.Time
 	// These are the statement's, with its session's.
 	user, database string
 	settings       map[string]string
@@ -111,7 +112,7 @@ func (e *environment) newPlan(result *rewrite.Result, path Path) Plan {
 	plan.Keepable = slices.ContainsFunc(result.Reads, paysForExactness) && !slices.ContainsFunc(result.Reads, func(r rewrite.Read) bool {
 		return r.Passed != nil || r.Strategy != "" && r.Rule.Strategy != policy.StrategyAuto
 	})
-	plan.volatile = result.Volatile
+	plan.volatile, plan.cheaperForms = result.Volatile, cheaperFormsOf(result.Reads)
 	return plan
 }
 

@@ -15,7 +15,6 @@ import (
 
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/statement"
-	"chproxy-dedup/internal/reads/shortcut"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/memo"
@@ -32,8 +31,7 @@ type Planner struct {
 	plainest   bool
 	plans      *planCache
 	estimates  *memo.Memo[offerKey, *estimate]
-	shortcuts  shortcut.Switches
-	off        atomic.Pointer[formsOff]
+	off        atomic.Pointer[shortcutsOff]
 }
 
 // shape is a statement less its literals, with who sends it and where.
@@ -76,9 +74,6 @@ func NewOfflinePlanner(c *catalog.Catalog) *Planner {
 
 // Charge counts the kept plans against a budget. Call it before the first plan.
 func (p *Planner) Charge(budget *memory.Budget) { p.plans.hold = budget.Cache(p.plans.evict) }
-
-// Shortcuts say which are turned off for which table.
-func (p *Planner) Shortcuts() *shortcut.Switches { return &p.shortcuts }
 
 // Reset frees the plans, which a new policy has no use for.
 func (p *Planner) Reset() { p.plans.purge() }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/audit"
 	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
@@ -31,6 +32,7 @@ type Config struct {
 	// Faults lists what else keeps the proxy from being ready.
 	Faults  func() []Fault
 	Drops   func() drops.Report
+	Audit   func() audit.Report
 	Replica func(*pool.Upstream) replicas.Status
 }
 

@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/audit"
 	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/tools/doctor"
 	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
@@ -25,7 +27,7 @@ tables:
 `
 
 // private is what only a trusted viewer may see: a statement, a rule, a warning, a reload's error, a drop and a grant.
-var private = []string{"SELECT secret_column", "hr.salaries", "hr.idle sets nothing", "quoted from the file", "a dropped batch", "GRANT SELECT"}
+var private = []string{"SELECT secret_column", "hr.salaries", "hr.idle sets nothing", "quoted from the file", "a dropped batch", "GRANT SELECT", "hr.rollup"}
 
 // testConfig's upstream is never dialled.
 func testConfig(t *testing.T, text string) Config {
@@ -44,7 +46,10 @@ func testConfig(t *testing.T, text string) Config {
 		Recent:  func() []pipeline.Record { return []pipeline.Record{{SQL: "SELECT secret_column"}} },
 		Shapes:  func() []journal.Shape { return nil },
 		Cluster: pool.NewCluster([]pool.Server{{Native: "ch:9000"}}, slog.New(slog.DiscardHandler)),
-		Faults:  func() []Fault { return nil },
+		Audit: func() audit.Report {
+			return audit.Report{Findings: []doctor.Finding{{Table: "hr.rollup", Severity: doctor.Error}}, FindingsTime: time.Now()}
+		},
+		Faults: func() []Fault { return nil },
 		Drops: func() drops.Report {
 			return drops.Report{Recent: []drops.Drop{{QueryID: "a dropped batch"}}, Unchecked: 1, Remedy: "GRANT SELECT"}
 		},

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/audit"
 	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/pipeline"
+	"chproxy-dedup/internal/tools/doctor"
 	"chproxy-dedup/internal/upstream/replicas"
 	"chproxy-dedup/pool"
 )
@@ -26,14 +28,19 @@ type status struct {
 	Problems []problemGroup
 	Answers  answerTotals
 
-	Shapes    list[journal.Shape]
-	Tables    list[tableRow]
-	Callers   list[traffic]
-	Upstreams []upstreamRow
-	Drops     list[dropRow]
-	Rules     list[ruleRow]
-	Lookup    *lookup
-	Recent    list[pipeline.Record]
+	Audits   list[audit.Tally]
+	Skipped  []labelled // by the audit
+	Findings list[doctor.Finding]
+	// FindingsTime is zero unless the audit has run doctor.
+	FindingsTime time.Time
+	Shapes       list[journal.Shape]
+	Tables       list[tableRow]
+	Callers      list[traffic]
+	Upstreams    []upstreamRow
+	Drops        list[dropRow]
+	Rules        list[ruleRow]
+	Lookup       *lookup
+	Recent       list[pipeline.Record]
 }
 
 type upstreamRow struct {
@@ -88,11 +95,14 @@ func (c *Config) status(current PolicyState, v view) (*status, error) {
 	for _, upstream := range c.Cluster.Upstreams() {
 		s.Upstreams = append(s.Upstreams, upstreamRow{upstream, deadPorts(upstream), c.Replica(upstream)})
 	}
-	s.Warnings = slices.Concat(c.faultWarnings(), upstreamWarnings(s.Upstreams), policyWarnings(current, v), dropWarnings(dropped))
+	audited := c.Audit()
+	s.Audits, s.Skipped = pick(v, "audit", "tally", audited.Tallies), all["audits_skipped_total"].sums("reason")
+	s.Warnings = slices.Concat(auditWarnings(audited), c.faultWarnings(), upstreamWarnings(s.Upstreams), policyWarnings(current, v), dropWarnings(dropped))
 	s.Problems = problemGroups(c.Metrics.Problems.Groups(s.Now), v)
 	rules := newRuleBook(current.Policy)
 	s.Tables = pick(v, "tables", "table", tableRows(rules, all, v.Trusted))
 	if v.Trusted {
+		s.Findings, s.FindingsTime = pick(v, "findings", "finding", audited.Findings), audited.FindingsTime
 		s.Shapes = pick(v, "shapes", "shape", c.Shapes())
 		s.Drops = pick(v, "drops", "drop", dropRows(dropped.Recent))
 		s.Rules = pick(v, "rules", "rule", rules.rows())

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/insert/drops"
+	"chproxy-dedup/internal/proxy/audit"
 	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/upstream/replicas"
 )
@@ -13,6 +14,16 @@ import (
 // warning is something that is wrong now, and goes when it no longer is. Only a trusted viewer sees more than its title.
 type warning struct {
 	Title, Cause, Remedy string
+}
+
+func auditWarnings(report audit.Report) (warnings []warning) {
+	for _, fault := range report.Faults {
+		warnings = append(warnings, warning{
+			fmt.Sprintf("The audit found an answer from %s off by %s", fault.Table, formatPercent(fault.Error)),
+			fmt.Sprintf("%s. At %s: %s", fault.Cause(), formatTime(fault.Time), journal.Clip(fault.SQL)), fault.Remedy(),
+		})
+	}
+	return warnings
 }
 
 func (c *Config) faultWarnings() (warnings []warning) {

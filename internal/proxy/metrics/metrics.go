@@ -41,6 +41,11 @@ type Metrics struct {
 	InsertsUnknown      *ByTable
 	InsertsUnchecked    *ByTable // reason
 
+	Audits        *ByTable                 // caller, verdict
+	AuditError    *prometheus.HistogramVec // caller
+	AuditsSkipped *prometheus.CounterVec   // reason
+	Findings      *prometheus.GaugeVec     // id, severity
+
 	CacheLookups       *prometheus.CounterVec // result
 	CacheUnkept        *prometheus.CounterVec // reason
 	Connections        *prometheus.GaugeVec   // protocol
@@ -79,6 +84,15 @@ func New() *Metrics {
 	m.InsertReplays = m.byTable("insert_replays_total", "Times that the proxy sent a spooled insert again.")
 	m.InsertsUnknown = m.byTable("inserts_outcome_unknown_total", "Inserts whose client was told that the outcome is unknown.")
 	m.InsertsUnchecked = m.byTable("inserts_unchecked_total", "Inserts of which the proxy cannot tell whether the server dropped them.", "reason")
+
+	m.Audits = m.byTable("audits_total", "Reads that the audit ran again, by what it found.", "caller", "verdict")
+	m.AuditError = promauto.With(m.Registry).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    m.name("audit_relative_error"),
+		Help:    "How far the answers that the audit found wrong were from the true ones, where 0.2 is 20%.",
+		Buckets: []float64{.0001, .001, .01, .05, .1, .25, .5, 1, 2, 10},
+	}, []string{"caller"})
+	m.AuditsSkipped = m.counter("audits_skipped_total", "Reads that the audit drew and could not check, by cause.", "reason")
+	m.Findings = m.gauge("findings", "How many of doctor's findings hold now.", "id", "severity")
 
 	m.CacheLookups = m.counter("cache_lookups_total", "Reads with a freshness window or a check, by where the answer came from.", "result")
 	m.CacheUnkept = m.counter("cache_unkept_total", "Reads with a freshness window, or worth a check, whose answer serves no other read, by cause.", "reason")

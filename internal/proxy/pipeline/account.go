@@ -129,6 +129,7 @@ func (j *Job) Finish(result Result) {
 	j.count(record)
 	j.pipeline.recent.add(record)
 	j.updateJournal(record, result)
+	j.offerToAudit(record, result)
 	j.log(record)
 }
 

@@ -27,11 +27,12 @@ type Decision struct {
 	// MayNeedExact is false if no read of this caller is ever changed or refused.
 	MayNeedExact bool
 
-	text   *sqltext.Text // as the client sent it
-	who    policy.Identity
-	caller string // the metric label
-	read   *reads.Plan
-	insert *insert.Plan
+	text    *sqltext.Text // as the client sent it
+	who     policy.Identity
+	claimed policy.Caller // what who was found by
+	caller  string        // the metric label
+	read    *reads.Plan
+	insert  *insert.Plan
 	sharing
 }
 
@@ -91,6 +92,7 @@ func (j *Job) identify() (_ policy.Identity, badHint error) {
 	if j.pose != nil {
 		j.pose.apply(&caller)
 	}
+	j.claimed = caller
 	return j.Policy.Identify(caller), badHint
 }
 

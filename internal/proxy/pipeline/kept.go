@@ -3,14 +3,11 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/reads/answers"
-	"chproxy-dedup/internal/reads/shortcut"
-	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/failover"
 	"chproxy-dedup/pool"
 )
@@ -52,14 +49,10 @@ func (j *Job) keepable(ctx context.Context) (*reads.Dependencies, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case slices.ContainsFunc(dependencies.Tables, j.keepsNoAnswers):
+	case j.pipeline.reads.IsOff(reads.KeptAnswer, dependencies.Tables...):
 		return nil, &reads.Unkeepable{Reason: turnedOff, Cause: "the audit has turned kept answers off for one of its tables"}
 	}
 	return dependencies, j.separateFromRequest(ctx)
-}
-
-func (j *Job) keepsNoAnswers(table *catalog.Table) bool {
-	return j.pipeline.reads.Shortcuts().IsOff(table.Name.String(), shortcut.KeptAnswer)
 }
 
 // noteUnchecked gives no reason for an answer that its freshness window keeps all the same.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"chproxy-dedup/internal/insert"
+	"chproxy-dedup/internal/proxy/audit"
 	"chproxy-dedup/internal/proxy/journal"
 	"chproxy-dedup/internal/proxy/memory"
 	"chproxy-dedup/internal/proxy/metrics"
@@ -36,6 +37,7 @@ type Pipeline struct {
 	config   Config
 	reads    *reads.Planner
 	replicas *replicas.Router
+	auditor  *audit.Auditor
 	recent   history
 	shapes   journal.Shapes
 }
@@ -48,6 +50,10 @@ func New(config Config) *Pipeline {
 		config:   config,
 		reads:    planner,
 		replicas: replicas.New(config.Cluster, config.Catalog, config.Metrics, config.Log),
+		auditor: audit.New(audit.Config{
+			Policy: config.Policy, Cluster: config.Cluster, Catalog: config.Catalog, Planner: planner,
+			Answers: config.Answers, Metrics: config.Metrics, Log: config.Log,
+		}),
 	}
 }
 

@@ -3,8 +3,8 @@ package pipeline
 import (
 	"context"
 
+	"chproxy-dedup/internal/reads"
 	"chproxy-dedup/internal/reads/answers"
-	"chproxy-dedup/internal/reads/shortcut"
 	"chproxy-dedup/internal/reads/states"
 	"chproxy-dedup/policy"
 )
@@ -20,7 +20,7 @@ type heldStates struct {
 // It fails only if the client has cancelled. After any other failure the read runs in full.
 func (j *Job) useStates(ctx context.Context, rowsRead uint64) error {
 	cache, table := j.pipeline.config.Answers, j.dependencies.Tables[0]
-	if len(j.dependencies.Tables) > 1 || j.pipeline.reads.Shortcuts().IsOff(table.Name.String(), shortcut.KeptStates) {
+	if len(j.dependencies.Tables) > 1 || j.pipeline.reads.IsOff(reads.KeptStates, table) {
 		return nil
 	}
 	key := answers.KeyOf(j.sessionless, "states", j.check.upstream.Name())

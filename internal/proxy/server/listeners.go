@@ -86,7 +86,7 @@ func (s *Server) serve(ctx context.Context) error {
 		Handler: admin.New(admin.Config{
 			Version: s.options.Version, Metrics: s.metrics, Cluster: s.cluster, Policy: s.policyState,
 			Recent: s.pipeline.Recent, Shapes: s.pipeline.Shapes, Draining: s.draining.Load, Faults: s.currentFaults, Drops: s.inserts.Drops,
-			Replica: s.pipeline.Replicas().Status,
+			Replica: s.pipeline.Replicas().Status, Audit: s.pipeline.Audit().Report,
 		}),
 		ReadHeaderTimeout: s.policy().Limits.HandshakeTimeout,
 	}

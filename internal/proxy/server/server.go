@@ -132,6 +132,7 @@ func (s *Server) Run(ctx context.Context) error {
 	watchers.Go(func() { s.watchFaults(watching) })
 	watchers.Go(func() { s.cluster.Watch(watching) })
 	watchers.Go(func() { s.inserts.Watch(watching) })
+	watchers.Go(func() { s.pipeline.Audit().Run(watching) })
 	watchers.Go(func() { s.pipeline.Replicas().Watch(watching) })
 	if s.options.PolicyFile != "" {
 		watchers.Go(func() { s.watchFiles(watching) })

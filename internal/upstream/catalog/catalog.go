@@ -141,6 +141,9 @@ type View struct {
 	wanted     wanted
 }
 
+// Login is the one that the view asks as.
+func (v *View) Login() statement.Login { return v.login }
+
 func (c *Catalog) newView(login statement.Login) *View {
 	view := &View{identity: &identity{catalog: c, login: login}, slots: new(slots)}
 	view.own = view
