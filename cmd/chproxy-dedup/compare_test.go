@@ -87,12 +87,12 @@ func TestCompareFailsIfItComparedNothing(t *testing.T) {
 	file := shop(t, eventual)
 	for want, args := range map[string][]string{
 		"skipped: its answer has over 200000 rows": {"SELECT id, arrayJoin(range(201)) FROM products"},
-		"skipped: url() may leave the server":       {"SELECT * FROM url('http://" + clickhouse.HTTP + "/ping', RawBLOB)"},
-		"skipped: it is not one whole statement":    {"SELECT 1) UNION ALL (SELECT 2"},
-		"skipped: only a SELECT":                    {"TRUNCATE TABLE customers"},
-		"refused":                                   {"SELECT count() FROM merge(concat('sh', 'op'), 'cust')"},
-		"skipped: it ran into the time limit":       {"--time-limit", "1s", "SELECT sum(sleepEachRow(0.002)) FROM products"},
-		"skipped: it ran into the memory limit":     {"--memory-limit", "20", "SELECT uniqExact(id, number) FROM products, numbers(1000000) AS n"},
+		"skipped: url() may leave the server":      {"SELECT * FROM url('http://" + clickhouse.HTTP + "/ping', RawBLOB)"},
+		"skipped: it is not one whole statement":   {"SELECT 1) UNION ALL (SELECT 2"},
+		"skipped: only a SELECT":                   {"TRUNCATE TABLE customers"},
+		"refused":                                  {"SELECT count() FROM merge(concat('sh', 'op'), 'cust')"},
+		"skipped: it ran into the time limit":      {"--time-limit", "1s", "SELECT sum(sleepEachRow(0.002)) FROM products"},
+		"skipped: it ran into the memory limit":    {"--memory-limit", "20", "SELECT uniqExact(id, number) FROM products, numbers(1000000) AS n"},
 	} {
 		report, printed := reportOf(t, 1, append([]string{"--config", file, "--database", "shop"}, args...)...)
 		if read := report.Reads[0]; !strings.HasPrefix(string(read.Verdict)+": "+read.Detail, want) || !strings.Contains(printed, "nothing was compared") {

@@ -114,7 +114,7 @@ func (columns volatileColumns) add(formulas map[string]formula) {
 func (columns volatileColumns) addDefaults(table *catalog.Table, supplied func(string) bool) {
 	defaults := map[string]formula{}
 	for _, column := range table.Columns {
-		if column.DefaultExpression != "" && !(isInsertable(column) && supplied(column.Name)) {
+		if column.DefaultExpression != "" && (!isInsertable(column) || !supplied(column.Name)) {
 			defaults[column.Name] = formulaOf(column.DefaultExpression)
 		}
 	}

@@ -170,11 +170,7 @@ func (e *environment) matching(pattern rewrite.Pattern) ([]rewrite.Name, error) 
 	e.basis.reach.Patterns = append(e.basis.reach.Patterns, pattern.Matcher())
 	slices.SortFunc(all, catalog.Name.Compare)
 	all = slices.Compact(all)
-	names := make([]rewrite.Name, len(all))
-	for i, name := range all {
-		names[i] = rewrite.Name(name)
-	}
-	return names, e.lookUp(all)
+	return all, e.lookUp(all)
 }
 
 func (e *environment) function(name string) (_ string, err error) {

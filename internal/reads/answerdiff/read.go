@@ -96,9 +96,10 @@ func (l *loader) bind(statement *syntax.Statement, database string) (*bind.Binde
 		functions = append(functions, call.Name)
 	}
 	for _, source := range statement.Sources {
-		if source.Kind == syntax.Function {
+		switch source.Kind {
+		case syntax.Function:
 			functions = append(functions, source.Name.Text)
-		} else if source.Kind == syntax.Table {
+		case syntax.Table:
 			if err := l.load(nameOf(source)); err != nil {
 				return nil, err
 			}

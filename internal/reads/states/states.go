@@ -51,12 +51,6 @@ type Read struct {
 	forced bool
 }
 
-// Check returns an Unfit if the read's SQL rules states out.
-func (read Read) Check() error {
-	_, err := newSplit(read.SQL, read.Table, read.Changed)
-	return err
-}
-
 func (read Read) askRow(ctx context.Context, query catalog.Query) ([]string, error) {
 	rows, err := read.Ask(ctx, query)
 	if err == nil && len(rows) != 1 {

@@ -2,8 +2,11 @@ package engine
 
 import (
 	"slices"
+	"strings"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // Roles are the columns that an engine's arguments name, unquoted. Each may be empty.
@@ -20,12 +23,14 @@ type Roles struct {
 func (e Engine) Roles(args []string) Roles {
 	var columns []string
 	for _, arg := range args {
-		text := sqltext.Scan(arg)
-		if len(text.Tokens) == 1 && !text.IsName(0) {
-			columns = nil
-			continue
+		parsed := syntax.ParseKey(sqltext.Scan(arg))
+		for _, e := range parsed.Exprs {
+			if e.Kind != syntax.Identifier {
+				columns = nil
+				continue
+			}
+			columns = append(columns, strings.Join(bind.New(parsed, bind.Env{}).PathOf(e), "."))
 		}
-		columns = append(columns, columnsIn(text)...)
 	}
 	padded := slices.Concat(columns, []string{"", ""})
 	switch e.Combines {
@@ -37,19 +42,4 @@ func (e Engine) Roles(args []string) Roles {
 		return Roles{Listed: columns}
 	}
 	return Roles{}
-}
-
-// columnsIn reads a name, or a tuple of names. Those of a Nested column have dots.
-func columnsIn(text *sqltext.Text) []string {
-	var columns []string
-	for i := range text.Tokens {
-		switch {
-		case !text.IsName(i) || text.Is(i+1, "("):
-		case text.Is(i-1, ".") && len(columns) > 0:
-			columns[len(columns)-1] += "." + text.Value(i)
-		default:
-			columns = append(columns, text.Value(i))
-		}
-	}
-	return columns
 }

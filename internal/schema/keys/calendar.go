@@ -3,7 +3,6 @@ package keys
 import (
 	"strings"
 
-	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -55,30 +54,33 @@ type reading struct {
 }
 
 // reading recognises toYYYYMM(at) and toYYYYMM(at, 'Asia/Tokyo').
-func (e expression) reading(span syntax.Span) (reading, bool) {
-	function, args, end, _ := e.call(span.First)
-	p, known := periods[function]
-	if !known || end != span.End || len(args) == 0 || args[0].End-args[0].First != 1 || !isColumnAt(e.Statement, args[0].First) {
+func (list expressions) reading(e *syntax.Expr) (reading, bool) {
+	p, known := periods[e.Name]
+	if !known || e.Kind != syntax.Call || len(e.Args) == 0 || columnOf(e.Args[0]) == "" {
 		return reading{}, false
 	}
-	r := reading{period: p, column: e.Value(args[0].First)}
-	if len(args) == 2 && args[1].End-args[1].First == 1 && e.At(args[1].First).Kind == sqltext.String {
-		r.zone, args = e.Value(args[1].First), args[:1]
+	r := reading{period: p, column: columnOf(e.Args[0])}
+	if len(e.Args) == 2 && e.Args[1].Kind == syntax.String {
+		r.zone = list.Literal(e.Args[1])
+		return r, true
 	}
-	return r, len(args) == 1
+	return r, len(e.Args) == 1
 }
 
 // determinesPeriod finds a month in a key that has the day.
-func (k Key) determinesPeriod(e expression, span syntax.Span, masked bool) Certainty {
-	wanted, ok := e.reading(span)
-	if equal := e.equality(span); !ok || equal == loose || equal == nullable && !masked {
+func (k Key) determinesPeriod(list expressions, e *syntax.Expr, masked bool) Certainty {
+	wanted, ok := list.reading(e)
+	if !ok || !list.isExact(e, masked) {
 		return Never
 	}
 	best := Never
 	for _, t := range k {
-		term, whole := open(t.SQL, e.types)
-		if had, ok := term.reading(whole); ok && had.column == wanted.column {
-			best = max(best, had.determines(wanted, e.types.of(had.column)))
+		term := open(t.SQL, list.types)
+		if len(term.Exprs) != 1 {
+			continue
+		}
+		if had, ok := term.reading(term.Exprs[0]); ok && had.column == wanted.column {
+			best = max(best, had.determines(wanted, list.types.of(had.column)))
 		}
 	}
 	return best

@@ -3,7 +3,7 @@ package keys
 import (
 	"slices"
 
-	"chproxy-dedup/internal/schema/volatile"
+	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -21,49 +21,39 @@ const (
 
 // Determines says whether all rows with one value of the key have one value of
 // a list of expressions, such as a partition or a sharding key.
-func (k Key) Determines(expressions string, types Types) Certainty {
-	if volatile.In(expressions) != volatile.Steady {
+func (k Key) Determines(sql string, types Types) Certainty {
+	list := open(sql, types)
+	if volatility, _ := list.Volatility(list.Exprs...); volatility != function.Deterministic {
 		return Never
 	}
-	least := Always
-	for _, t := range Parse(expressions) {
-		e, whole := open(t.SQL, types)
-		least = min(least, k.determines(e, whole, true))
-	}
-	return least
+	return k.determinesAll(list, list.Exprs, true)
 }
 
-// determines judges a part of an expression. masked says that what lies beneath a NULL there cannot show in the whole.
-func (k Key) determines(e expression, span syntax.Span, masked bool) Certainty {
-	if k.gives(e, span, masked) {
-		return Always
-	}
+// determinesAll judges parts of an expression. masked says that what lies beneath a NULL there cannot show in the whole.
+func (k Key) determinesAll(list expressions, parts []*syntax.Expr, masked bool) Certainty {
 	least := Always
-	for i := span.First; i < span.End; {
-		function, args, end, isCall := e.call(i)
-		switch operand := (syntax.Span{First: i, End: end}); {
-		case k.gives(e, operand, masked):
-		case isCall:
-			passesNull := function == "" && len(args) == 1 || wholeFunctions.MatchString(function)
-			ofArgs := Always
-			for _, arg := range args {
-				ofArgs = min(ofArgs, k.determines(e, arg, masked && passesNull || slices.Contains(fillers, function)))
-			}
-			least = min(least, max(ofArgs, k.determinesPeriod(e, operand, masked)))
-		case isColumnAt(e.Statement, i):
+	for _, e := range parts {
+		switch {
+		case e.IsLiteral(), k.gives(list, e, masked):
+		case e.Kind == syntax.Call:
+			passesNull := e.Operator && !e.IsCall("tuple", "array") || wholeFunctions.MatchString(e.Name)
+			ofArgs := k.determinesAll(list, e.Args, masked && passesNull || e.IsCall(fillers...))
+			least = min(least, max(ofArgs, k.determinesPeriod(list, e, masked)))
+		default:
 			return Never
 		}
-		i = end
 	}
 	return least
 }
 
-// gives reports whether a span is a term of the key, value for value.
-func (k Key) gives(e expression, span syntax.Span, masked bool) bool {
-	if !k.Has(termAt(e.Statement, span)) {
-		return false
-	}
-	equal := e.equality(span)
+// gives reports whether an expression is a term of the key, value for value.
+func (k Key) gives(list expressions, e *syntax.Expr, masked bool) bool {
+	return k.Has(list.term(e)) && list.isExact(e, masked)
+}
+
+// isExact reports whether values that a key takes as equal are the same, as far as that can show.
+func (list expressions) isExact(e *syntax.Expr, masked bool) bool {
+	equal := list.equality(e)
 	return equal == identical || equal == nullable && masked
 }
 

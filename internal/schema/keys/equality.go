@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -30,7 +29,8 @@ var (
 		`^(to(U?Int\d+|Date(32|Time|Time64)?|StartOf\w+|YYYY\w+|Year|Quarter|Month|Monday|Hour|Relative\w+Num|` +
 			`UnixTimestamp\w*|String|UUID|Interval\w+)|\w+Hash\d+(_\d+)?|xxh3|halfMD5|intDiv|dateTrunc|lower|upper|length|substring|left|hex)$`)
 	// closedFunctions return a float or a NULL only if they are given one.
-	closedFunctions = strings.Fields("plus minus multiply modulo negate abs bitAnd bitShiftRight tuple")
+	closedFunctions = strings.Fields(`plus minus multiply modulo negate abs bitAnd bitShiftRight tuple array arrayElement
+		equals notEquals less greater lessOrEquals greaterOrEquals in notIn like notLike ilike notILike and or not isNull isNotNull`)
 	// fillers never return what lies beneath a NULL.
 	fillers = strings.Fields("ifNull coalesce isNull isNotNull")
 )
@@ -47,79 +47,55 @@ func equalityOfType(name string) equality {
 	return loose
 }
 
-// expression is a term's text, opened for a walk.
-type expression struct {
-	*syntax.Statement
-	types Types
-}
-
-func open(sql string, types Types) (expression, syntax.Span) {
-	text := syntax.ParseExpression(sqltext.Scan(sql))
-	return expression{text, types}, syntax.Span{End: len(text.Tokens)}
-}
-
-// call returns the function that begins at token i, which is "" for a mere bracket.
-func (e expression) call(i int) (function string, args []syntax.Span, end int, ok bool) {
-	if e.IsName(i) && !slices.Contains(keywords, e.Raw(i)) && e.Is(i+1, "(") {
-		function, i = e.Value(i), i+1
-	}
-	if !e.IsAny(i, "(", "[") {
-		return "", nil, i + 1, false
-	}
-	return function, e.Split(e.Inside(i), ","), e.After(i), true
-}
-
 // equality errs towards loose, since it does not know most functions' types.
-func (e expression) equality(span syntax.Span) equality {
-	least := identical
-	for i := span.First; i < span.End; {
-		function, args, end, isCall := e.call(i)
-		switch {
-		case isCall:
-			least = min(least, e.equalityOfCall(function, args))
-		case isColumnAt(e.Statement, i):
-			least = min(least, equalityOfType(e.types.of(e.Value(i))))
-		case e.IsAny(i, "/", ".", "NULL"), e.At(i).Kind == sqltext.Number && strings.Trim(e.Raw(i), "0123456789") != "":
-			return loose
-		}
-		i = end
-	}
-	return least
-}
-
-func (e expression) equalityOfCall(function string, args []syntax.Span) equality {
-	least := identical
-	for _, arg := range args {
-		least = min(least, e.equality(arg))
-	}
+func (list expressions) equality(e *syntax.Expr) equality {
 	switch {
-	case wholeFunctions.MatchString(function):
-		if least == loose && !e.mayBeNull(args) {
-			return identical
-		}
-		return max(least, nullable)
-	case (function == "tuple" || function == "") && len(args) > 1 && least == nullable:
-		return loose
-	case function == "", slices.Contains(closedFunctions, function):
-		return least
-	case function == "assumeNotNull" && least == nullable:
+	case e.Kind == syntax.Call:
+		return list.equalityOfCall(e)
+	case columnOf(e) != "":
+		return equalityOfType(list.types.of(columnOf(e)))
+	case e.Kind == syntax.String, e.Kind == syntax.Number && strings.Trim(list.Literal(e), "-0123456789") == "":
 		return identical
-	case slices.Contains(fillers, function) && least != loose && len(args) > 1:
-		return e.equality(args[len(args)-1])
+	case e.Kind == syntax.Constant && (e.Name == "true" || e.Name == "false"):
+		return identical
 	}
 	return loose
 }
 
-// mayBeNull is false only of columns that cannot hold a NULL.
-func (e expression) mayBeNull(args []syntax.Span) bool {
-	return slices.ContainsFunc(args, func(arg syntax.Span) bool {
-		return arg.End-arg.First > 1 || e.Is(arg.First, "NULL") || strings.Contains(e.types.of(e.Value(arg.First)), "Nullable")
-	})
+func (list expressions) equalityOfCall(call *syntax.Expr) equality {
+	least := identical
+	for _, arg := range call.Args {
+		least = min(least, list.equality(arg))
+	}
+	switch {
+	case wholeFunctions.MatchString(call.Name):
+		if least == loose && !slices.ContainsFunc(call.Args, list.mayBeNull) {
+			return identical
+		}
+		return max(least, nullable)
+	case call.IsCall("tuple", "array") && least == nullable:
+		return loose
+	case call.IsCall(closedFunctions...):
+		return least
+	case call.IsCall("assumeNotNull") && least == nullable:
+		return identical
+	case call.IsCall(fillers...) && least != loose && len(call.Args) > 1:
+		return list.equality(call.Args[len(call.Args)-1])
+	}
+	return loose
+}
+
+// mayBeNull is false only of numbers, strings, and columns that cannot hold a NULL.
+func (list expressions) mayBeNull(e *syntax.Expr) bool {
+	if column := columnOf(e); column != "" {
+		return strings.Contains(list.types.of(column), "Nullable")
+	}
+	return e.Kind != syntax.Number && e.Kind != syntax.String
 }
 
 // Identical reports whether values of the term that the key takes as equal are
 // the same value, and never NULL. Then =, IN, DISTINCT and min() agree with the key.
 func (t Term) Identical(types Types) bool {
-	e, whole := open(t.SQL, types)
-	return e.equality(whole) == identical
+	list := open(t.SQL, types)
+	return !slices.ContainsFunc(list.Exprs, func(e *syntax.Expr) bool { return list.equality(e) != identical })
 }

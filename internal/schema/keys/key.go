@@ -7,8 +7,8 @@ package keys
 
 import (
 	"slices"
-	"strings"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -38,44 +38,51 @@ func (types Types) of(column string) string {
 
 // Parse splits a key as the server prints it.
 func Parse(key string) Key {
-	text := syntax.ParseExpression(sqltext.Scan(key))
-	span := syntax.Span{End: len(text.Tokens)}
-	open := 0
-	if text.Is(0, "tuple") {
-		open++
-	}
-	if text.Is(open, "(") && text.After(open) == span.End {
-		span = text.Inside(open)
-	}
+	list := open(key, nil)
 	var terms Key
-	for _, item := range text.Split(span, ",") {
-		if text.IsAny(item.End-1, "ASC", "DESC") && item.End-item.First > 1 {
-			item.End--
-		}
-		terms = append(terms, termAt(text, item))
+	for _, e := range list.Exprs {
+		terms = append(terms, list.term(e))
 	}
 	return terms
 }
 
-func termAt(text *syntax.Statement, span syntax.Span) Term {
+// expressions are a key's, with the types of their columns.
+type expressions struct {
+	*bind.Binder
+	types Types
+}
+
+func open(key string, types Types) expressions {
+	return expressions{bind.New(syntax.ParseKey(sqltext.Scan(key)), bind.Env{}), types}
+}
+
+// term takes each name in opaque syntax for a column.
+func (list expressions) term(e *syntax.Expr) Term {
 	var t Term
-	copied := text.At(span.First).Start
-	for i := span.First; i < span.End; i++ {
-		if isColumnAt(text, i) {
-			t.Columns, t.parts = append(t.Columns, text.Value(i)), append(t.parts, text.SQL[copied:text.At(i).Start])
-			copied = text.At(i).End
+	var spans []syntax.Span
+	for _, leaf := range bind.InTextOrder(e) {
+		names := list.Names(leaf.Span)
+		if leaf.Kind == syntax.Identifier {
+			names = leaf.Path[:1]
+		}
+		if list.Resolve(leaf).Kind == bind.LambdaParameter {
+			continue
+		}
+		for _, name := range names {
+			t.Columns, spans = append(t.Columns, name.Text), append(spans, name.Span)
 		}
 	}
-	t.parts = append(t.parts, text.SQL[copied:max(copied, text.At(span.End-1).End)])
+	t.parts = list.Around(e.Span, spans)
 	t.SQL = t.Under("")
 	return t
 }
 
-// The server prints these as operators and literals, and always in this case.
-var keywords = strings.Fields("AND OR NOT IN IS NULL LIKE ILIKE true false")
-
-func isColumnAt(text *syntax.Statement, i int) bool {
-	return text.IsName(i) && !text.Is(i+1, "(") && !text.Is(i-1, ".") && (len(text.Tokens) == 1 || !slices.Contains(keywords, text.Raw(i)))
+// columnOf is "" for any expression but a whole column.
+func columnOf(e *syntax.Expr) string {
+	if e.Kind != syntax.Identifier || len(e.Path) > 1 {
+		return ""
+	}
+	return e.Path[0].Text
 }
 
 // Column is the term that is one column.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -23,6 +24,7 @@ func OnRow(sql string, table *Table) *Binder {
 type Row struct {
 	// Columns are those that it reads, once each. Missing are the names that the table lacks.
 	Columns, Missing []string
+	Volatility       function.Volatility
 	uses             []Binding
 	// parts are the text around the uses.
 	parts []string
@@ -49,6 +51,7 @@ func ParseRow(sql string, table *Table) *Row {
 		}
 	}
 	row.parts = b.Around(b.Whole(), spans)
+	row.Volatility, _ = b.Volatility(b.Exprs...)
 	return row
 }
 

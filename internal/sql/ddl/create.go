@@ -73,14 +73,15 @@ func Parse(sql string) *Create {
 	c, first := &Create{}, p.afterName()
 	c.NameEnd = int(p.At(first - 1).End)
 	head, body := p.cut(syntax.Span{First: first, End: whole.End}, "AS")
-	if p.IsName(body.First) && p.Is(body.First+1, "(") && !p.IsAny(body.First, "SELECT", "WITH") {
+	switch {
+	case p.IsName(body.First) && p.Is(body.First+1, "(") && !p.IsAny(body.First, "SELECT", "WITH"):
 		c.Function = p.Spelling(syntax.Span{First: body.First, End: p.After(body.First + 1)})
-	} else if p.IsSubquery(body.First) || p.IsAny(body.First, "SELECT", "WITH", "(") {
+	case p.IsSubquery(body.First) || p.IsAny(body.First, "SELECT", "WITH", "("):
 		if p.Is(body.End-2, "COMMENT") && p.At(body.End-1).Kind == sqltext.String {
 			body.End -= 2
 		}
 		c.Query = p.Spelling(body)
-	} else if !body.Empty() { // AS another table, which an engine may follow
+	case !body.Empty(): // AS another table, which an engine may follow
 		head, _ = p.cut(body, "AS")
 	}
 	c.Refreshed = p.Is(first, "REFRESH")
@@ -133,7 +134,7 @@ func (p parser) readClause(c *Create, i, end int) int {
 		return p.last(clause)
 	case p.Is(i, "DEFINER") && p.Is(i+1, "="), p.Is(i, "SQL") && p.Is(i+1, "SECURITY"):
 		last := i
-		for last < end && !(p.Is(last-2, "SQL") && p.Is(last-1, "SECURITY")) {
+		for last < end && (!p.Is(last-2, "SQL") || !p.Is(last-1, "SECURITY")) {
 			last++
 		}
 		c.Security, c.Definer = p.Spelling(syntax.Span{First: i, End: min(last+1, end)}), p.IsAny(last, "DEFINER", "NONE")

@@ -37,8 +37,22 @@ func (s *Statement) newBuilder() *builder { return &builder{Statement: s, lastWo
 // It is nil for an empty span. Only packages under internal/sql have such spans.
 func (s *Statement) ExprAt(span Span) *Expr { return s.newBuilder().root(span) }
 
-// OrdersAt is ExprAt for a list whose items may have a direction, such as a sorting key.
-func (s *Statement) OrdersAt(span Span) []Order { return s.newBuilder().orders(span) }
+// ParseKey parses a table's key, such as `a, b DESC`, `(a, b)` or `tuple()`, into Exprs. It drops the directions.
+func ParseKey(text *sqltext.Text) *Statement {
+	s, open := ParseExpression(text), 0
+	span := s.Whole()
+	if s.Is(0, "tuple") {
+		open++
+	}
+	if s.Is(open, "(") && s.After(open) == span.End {
+		span = s.Inside(open)
+	}
+	s.Exprs = nil
+	for _, order := range s.newBuilder().orders(span) {
+		s.Exprs = append(s.Exprs, order.Value)
+	}
+	return s
+}
 
 func (b *builder) root(span Span) *Expr {
 	if span.Empty() {

@@ -28,7 +28,7 @@ func TablesOf(reads []rewrite.Read) (tables []Table) {
 			continue
 		}
 		table := Table{
-			Name: catalog.Name(read.Stored), Shown: read.Table.String(), Cluster: read.Cluster, Optional: read.Rule.ConsistencyImplied,
+			Name: read.Stored, Shown: read.Table.String(), Cluster: read.Cluster, Optional: read.Rule.ConsistencyImplied,
 		}
 		if !slices.Contains(tables, table) {
 			tables = append(tables, table)

@@ -8,8 +8,6 @@ import (
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
-	"chproxy-dedup/internal/sql/rowexpr"
-	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
 
@@ -100,16 +98,17 @@ func (c *choice) mayReadSubcolumn() bool {
 		return false
 	}
 	key := keys.Parse(c.l.table.SortingKey)
-	combined := func(name string) bool { return c.r.table.Has(name) && !key.Has(keys.Column(name)) }
+
 	for path := range c.r.mentions {
 		head, _, dotted := strings.Cut(path, ".")
 		if !dotted || head == "" || c.r.table.Has(path) {
 			continue
 		}
 		// A dot may also follow an alias of the column, or the last part of a Nested column's name.
-		nested := slices.ContainsFunc(c.r.table.Columns, func(column Column) bool { return strings.HasSuffix(column.Name, "."+head) })
-		if nested || len(rowexpr.Parse(sqltext.QuoteName(strings.TrimSuffix(path, ".")), combined).Columns) > 0 ||
-			head != c.visibleName(c.r.source) && c.isAlias(c.r.source.Select, head) {
+		isMeant := func(column Column) bool {
+			return strings.HasSuffix(column.Name, "."+head) || strings.HasPrefix(path+".", column.Name+".") && !key.Has(keys.Column(column.Name))
+		}
+		if slices.ContainsFunc(c.r.table.Columns, isMeant) || head != c.visibleName(c.r.source) && c.isAlias(c.r.source.Select, head) {
 			return true
 		}
 	}

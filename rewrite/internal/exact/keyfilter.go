@@ -3,12 +3,10 @@ package exact
 import (
 	"slices"
 
-	"chproxy-dedup/internal/schema/volatile"
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/splice"
-	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -100,7 +98,7 @@ func (l *leaf) followsFromKey(column string) bool {
 		return true // the server sees to it
 	}
 	columns := []string{column}
-	if alias := l.table.SpellOut(column); alias != nil && volatile.In(alias.With(sqltext.QuoteName)) == volatile.Steady {
+	if alias := l.table.SpellOut(column); alias != nil && alias.Volatility == function.Deterministic {
 		columns = alias.Columns
 	}
 	// A key takes 0 and -0 as equal, and a function can tell them apart.

@@ -3,7 +3,6 @@ package exact
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/rowexpr"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
@@ -93,9 +92,6 @@ func (t *text) unbracketed(span syntax.Span) syntax.Span {
 func (t *text) hasWith() bool {
 	return slices.ContainsFunc(t.selects, func(s *syntax.Select) bool { return !s.WithSpan.Empty() })
 }
-
-// isKeyword reports whether the word at token i of an expression is part of an operator or a constant.
-func (t *text) isKeyword(i int) bool { return rowexpr.IsKeyword(t.unwatched.Text, i) }
 
 func isLiteral(token sqltext.Token) bool {
 	return token.Kind == sqltext.String || token.Kind == sqltext.Number

@@ -11,15 +11,6 @@ func hasPrefix(text string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
-// innerType starts with the type inside LowCardinality and Nullable.
-func innerType(name string) string {
-	return strings.TrimPrefix(strings.TrimPrefix(name, "LowCardinality("), "Nullable(")
-}
-
-func isNullable(name string) bool {
-	return strings.HasPrefix(strings.TrimPrefix(name, "LowCardinality("), "Nullable(")
-}
-
 // hasMembers reports whether a dot can follow a column's name, other than for a subcolumn.
 func hasMembers(column Column) bool {
 	kind := datatype.Parse(column.Type)

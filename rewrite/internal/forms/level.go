@@ -154,7 +154,7 @@ func (lv *level) isRowWise() bool {
 			return false
 		}
 	}
-	for _, source := range lv.Select.Sources {
+	for _, source := range lv.Sources {
 		exprs = append(exprs, source.On)
 	}
 	return !lv.Reshapes && !lv.Other && lv.LimitBy == nil && lv.IsRowWise(exprs...)
@@ -162,12 +162,12 @@ func (lv *level) isRowWise() bool {
 
 // passesRows reports whether a filter on the level's result may as well be applied to its sources. The level may be nil.
 func (lv *level) passesRows() bool {
-	return lv != nil && lv.Limit == nil && len(lv.Select.Settings) == 0 && lv.isRowWise()
+	return lv != nil && lv.Limit == nil && len(lv.Settings) == 0 && lv.isRowWise()
 }
 
 // inputFor returns nil for a source of another SELECT.
 func (lv *level) inputFor(source *syntax.Source) *input {
-	if i := slices.Index(lv.Select.Sources, source); i >= 0 {
+	if i := slices.Index(lv.Sources, source); i >= 0 {
 		return lv.inputs[i]
 	}
 	return nil
