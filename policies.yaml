@@ -16,6 +16,13 @@ upstreams:
   - native: 127.0.0.1:9000
     http: http://127.0.0.1:8123
 
+limits:
+  max_connections: 300 # the default needs a high `ulimit -n`
+
+# The share of time in which the audit may run reads again. The default is 1%.
+audit:
+  budget: 5%
+
 # Who is asking. `user` and `network` are facts. `client` and `tags` are the
 # caller's own claims, which can only make a read stricter.
 callers:
@@ -42,15 +49,11 @@ tables:
     deleted: deleted
     strategy: argmax # the default, auto, takes the cheapest exact form
 
-  # A mirror, as PeerDB writes it. The engine keeps a deleted row as the newest
-  # version of its key, so even FINAL counts it. This covers each table with the column.
-  - match: "shop.*"
-    deleted: _peerdb_is_deleted
-
   # Equal inserts are taken for retries and stored once. For a table where
   # whole batches can recur on purpose, say `token: request`.
   - match: shop.payments
     token: content
 
+  # shop.orders is a mirror, as PeerDB writes it. Its mark of a deleted row needs no rule.
   - match: "shop.*"
     freshness: exact

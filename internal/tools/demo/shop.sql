@@ -27,3 +27,12 @@ INSERT INTO shop.account_log VALUES (1, 'one@shop.example', 80, 2, 0), (2, NULL,
 
 CREATE TABLE shop.payments (id UInt64, amount UInt32, received DateTime64(6) DEFAULT now64(6))
 ENGINE = MergeTree ORDER BY id SETTINGS non_replicated_deduplication_window = 1000;
+
+CREATE TABLE shop.shipments (id UInt32, status LowCardinality(String), ver UInt32)
+ENGINE = ReplacingMergeTree(ver) ORDER BY id SETTINGS non_replicated_deduplication_window = 1000;
+
+SYSTEM STOP MERGES shop.shipments;
+
+INSERT INTO shop.shipments SELECT number, 'packed', 1 FROM numbers(2000000);
+
+INSERT INTO shop.shipments SELECT number * 4, 'delivered', 2 FROM numbers(500000);

@@ -40,7 +40,7 @@ func (t *tour) show(ctx context.Context) error {
 	const accounts = "SELECT account_id, email, balance FROM shop.account_log ORDER BY ALL"
 	t.printf("\n3. A version log: account 1 spent 20, account 2 removed its email, account 3 was deleted.\n\n   %s\n", accounts)
 	t.read(ctx, "without the proxy", t.direct, "dashboard", accounts)
-	t.read(ctx, "through the proxy", t.proxy, "dashboard", accounts)
+	t.answer(ctx, "through the proxy", t.proxy, "dashboard", accounts)
 
 	const payment = "INSERT INTO shop.payments (id, amount) VALUES (1, 250)"
 	t.printf("\n4. A writer gets no reply, and sends its insert again.\n\n   %s\n", payment)
@@ -48,13 +48,23 @@ func (t *tour) show(ctx context.Context) error {
 		t.insert(ctx, attempt, payment)
 	}
 
+	const panel = "SELECT status, count() FROM shop.shipments GROUP BY status ORDER BY status"
+	t.printf("\n5. A dashboard repeats an exact read of 2.5 million stored rows. Each time, the proxy checks for a change.\n\n   %s\n", panel)
+	t.repeatUntil(ctx, "first read", "", panel)
+	t.repeatUntil(ctx, "nothing has changed", "kept", panel)
+	t.query(ctx, t.proxy, "ingest", "", "INSERT INTO shop.shipments VALUES (1, 'delivered', 2)")
+	t.repeatUntil(ctx, "one more is delivered", "", panel)
+
+	t.printf("\n6. The audit runs a sample of live reads again. It finds that the dashboard's count of customers was wrong.\n\n")
+	t.audit(ctx, count)
+
 	const revenue = "SELECT sum(amount) FROM shop.orders"
-	t.printf("\n5. What exactness changes in a read, and what it costs.\n\n   bin/chproxy-dedup compare --config %s '%s'\n\n",
+	t.printf("\n7. What exactness changes in a read, and what it costs.\n\n   bin/chproxy-dedup compare --config %s '%s'\n\n",
 		t.policyFile, revenue)
 	t.compare(ctx, revenue)
 
-	t.printf("\n6. Metrics.\n\n")
-	t.metrics(ctx)
+	t.printf("\n8. Metrics.\n\n")
+	t.metrics(ctx, headlineMetrics)
 
 	host, port, _ := net.SplitHostPort(t.proxy.Native)
 	t.printf(`
@@ -70,14 +80,20 @@ Serving until Ctrl-C.
 	return t.err
 }
 
+// read prints the answer, and the SQL that the server got, without the proxy's comment on its last line.
 func (t *tour) read(ctx context.Context, label string, through chtest.Endpoint, user, sql string) {
-	id := uuid.NewString()
-	answer := t.query(ctx, through, user, id, sql)
-	t.printf("\n")
-	t.row(label, strings.NewReplacer("\t", "  ", `\N`, "NULL").Replace(answer))
-	if received := t.logged(ctx, id, "query"); received != sql {
+	id := t.answer(ctx, label, through, user, sql)
+	if received, _, _ := strings.Cut(t.logged(ctx, id, "query"), "\n"); received != sql {
 		t.row("  ClickHouse received", received)
 	}
+}
+
+func (t *tour) answer(ctx context.Context, label string, through chtest.Endpoint, user, sql string) (queryID string) {
+	queryID = uuid.NewString()
+	answer := t.query(ctx, through, user, queryID, sql)
+	t.printf("\n")
+	t.row(label, strings.NewReplacer("\t", "  ", `\N`, "NULL").Replace(answer))
+	return queryID
 }
 
 func (t *tour) insert(ctx context.Context, label, sql string) {
@@ -113,31 +129,36 @@ func (t *tour) query(ctx context.Context, through chtest.Endpoint, user, id, sql
 	return answer
 }
 
-var headlineMetrics = regexp.MustCompile(`(?m)^chproxy_dedup_(queries|rewrites|inserts\w*)_total.*$`)
+var headlineMetrics = regexp.MustCompile(`(?m)^chproxy_dedup_(rewrites|inserts\w*)_total.*$`)
 
-func (t *tour) metrics(ctx context.Context) {
+// metrics prints the series that match, and reports whether there were any.
+func (t *tour) metrics(ctx context.Context, pattern *regexp.Regexp) bool {
 	if t.err != nil {
-		return
+		return false
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+t.admin+"/metrics", nil)
+	if t.err = err; err != nil {
+		return false
 	}
 	var page string
-	page, t.err = fetch(ctx, "http://"+t.admin+"/metrics")
-	for _, series := range headlineMetrics.FindAllString(page, -1) {
+	page, _, t.err = send(request)
+	for _, series := range pattern.FindAllString(page, -1) {
 		t.printf("   %s\n", series)
 	}
+	return pattern.MatchString(page)
 }
 
-func fetch(ctx context.Context, url string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return "", err
-	}
+func send(request *http.Request) (string, http.Header, error) {
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	return string(page), err
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s", response.Status, page)
+	}
+	return string(page), response.Header, err
 }
 
 func (t *tour) row(label, lines string) {
