@@ -116,6 +116,9 @@ func TestTheMetricsSayWhyAnAnswerServesNobodyElse(t *testing.T) {
 		params := url.Values{}
 		if reason == "session" {
 			params.Set("session_id", t.Name())
+			if _, err := proxy.Post(t.Context(), "dashboard", params, "SET max_threads = 1"); err != nil {
+				t.Fatal(err)
+			}
 		}
 		if _, err := proxy.Post(t.Context(), "dashboard", params, sql); (err != nil) != (reason == "incomplete") {
 			t.Errorf("%s: %v", sql, err)

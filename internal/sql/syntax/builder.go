@@ -10,7 +10,7 @@ import (
 // An expression past these limits is opaque. By default the server takes 1,000 levels and 50,000 nodes.
 const (
 	maxHeight = 1000
-	maxNodes  = 1 << 17
+	maxNodes  = 1 << 16
 	// nodeBytes covers a node, its lists and its binding.
 	nodeBytes = 400
 )
