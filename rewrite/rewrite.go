@@ -56,6 +56,8 @@ type Request struct {
 	// Without it, the caller may read everything and has no row policy, and
 	// views return what their queries do.
 	Describe func(query string) (Description, error)
+	// Rationed reports whether Describe, for a table, would count against the caller's quota. No cheaper form then asks.
+	Rationed func(Name) bool
 	// Lookup runs a SELECT as the caller, and returns its one row of strings. A DELETE needs it to find the older
 	// versions of the rows that it removes, and is refused without it. A Result that used it is good for one statement.
 	Lookup func(Lookup) ([]string, error)

@@ -24,8 +24,9 @@ import (
 
 const (
 	longest = 2<<20 - 1024
-	// eighth is an eighth of the default sizes. Its timeout lets statements wait for their turn on a slow machine too.
-	eighth = "limits: {max_query_bytes: 2MiB, memory_bytes: 64MiB, handshake_timeout: 40s}\nspool: {memory_bytes: 1MiB}\n"
+	// eighth is an eighth of the default sizes, with room for a syntax tree, whose bound does not depend on them.
+	// Its timeout lets statements wait for their turn on a slow machine too.
+	eighth = "limits: {max_query_bytes: 2MiB, memory_bytes: 88MiB, handshake_timeout: 40s}\nspool: {memory_bytes: 1MiB}\n"
 )
 
 // memoryCap counts writable memory, resident or not. Past it the kernel gives no more, and a Go process ends.
@@ -85,7 +86,7 @@ var loads = []struct {
 		ids := list("'123e4567-e89b-12d3-a456-426614174000',")
 		s.flood(8, s.sending(call{user: "checkout", sql: countOf(s.table) + " WHERE id IN (" + ids + "1)"}), proto.ErrSyntaxError)
 	}},
-	{"8 statements of 2 million tokens", "", 180, func(s siege) {
+	{"8 statements of 2 million tokens", "", 210, func(s siege) {
 		s.flood(8, s.sending(call{user: "checkout", sql: "SELECT " + list("1,") + "1 FROM " + s.table}),
 			proto.ErrSyntaxError, proto.ErrMemoryLimitExceeded)
 	}},

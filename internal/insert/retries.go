@@ -128,6 +128,11 @@ func (s *sealed) chooseToken(ctx context.Context, at systables.Source) string {
 			s.verdict.repeat, s.verdict.known = true, true
 			return earlier.token
 		}
+		if earlier != nil && mine.removals.InDoubt {
+			// The server is likely down. Once it is back, the next retry can still take the earlier token.
+			s.verdict.inDoubt = s.kind == contentToken
+			return mine.token
+		}
 		if earlier = s.planner.retries.record(s.open, cmp.Or(earlier, s.sending), mine); earlier == nil {
 			s.sending, s.verdict.inDoubt = mine, mine.removals.InDoubt && s.kind == contentToken
 			return mine.token

@@ -108,6 +108,14 @@ func (e *environment) describe(query string) (rewrite.Description, error) {
 	return rewrite.Description{}, err
 }
 
+func (e *environment) isRationed(table catalog.Name) bool {
+	if _, known := e.view.RowFilters(e.ctx, table); known || !e.view.Quota(e.ctx).Queries || e.explainsUncounted() {
+		return false
+	}
+	e.expireBy(e.catalog.Now().Add(quotaAge))
+	return true
+}
+
 // explainsUncounted reports whether the caller may put an EXPLAIN into a SELECT that no quota counts.
 func (e *environment) explainsUncounted() bool {
 	settings := e.server.Settings

@@ -65,10 +65,11 @@ func (e *environment) request() rewrite.Request {
 			e.basis.settings[name] = e.setting(name)
 			return e.basis.settings[name]
 		},
-		Shards: e.shards, Describe: e.describe, Lookup: e.lookUpRows, Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
+		Shards: e.shards, Describe: e.describe, Rationed: e.isRationed, Lookup: e.lookUpRows,
+		Cheaper: e.cheaper, Rows: e.rows, FormOff: e.basis.off.has,
 	}
 	if e.offline {
-		request.Describe, request.Lookup, request.Cheaper = nil, nil, nil
+		request.Describe, request.Rationed, request.Lookup, request.Cheaper = nil, nil, nil, nil
 	}
 	return request
 }

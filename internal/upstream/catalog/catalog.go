@@ -61,6 +61,8 @@ type Catalog struct {
 	changes changeLog
 	// invalidated and rightsChanged retire all answers, and those about logins.
 	invalidated, rightsChanged moment
+	// newTable is when a table was first seen that may have just been created, together with a view that fills it.
+	newTable moment
 }
 
 // New returns an empty catalog. The account may be the zero value.

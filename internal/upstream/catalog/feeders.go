@@ -27,7 +27,8 @@ func (f *Feeders) Of(table Name) []Name { return f.byStore[table] }
 func (v *View) FeedersSince(ctx context.Context, since time.Time) (*Feeders, error) {
 	c := v.catalog
 	if c.snapshot.Load() == nil {
-		since = latest(latest(since, c.since(MaxAge)), latest(c.rightsChanged.get(), c.changes.lastRedefinition.get()))
+		moments := []time.Time{since, c.since(MaxAge), c.rightsChanged.get(), c.changes.lastRedefinition.get(), c.newTable.get()}
+		since = slices.MaxFunc(moments, time.Time.Compare)
 	} else {
 		since = time.Time{}
 	}

@@ -127,6 +127,9 @@ func (v *View) shelve(name Name, next *shelved) *Table {
 	case last != nil && (last.table == next.table || last.table.Equal(next.table)):
 		next.table = last.table
 	default:
+		if next.stamp == "" && !c.found.Contains(name.String()) {
+			c.newTable.advance(c.Now())
+		}
 		if last != nil {
 			// Keys and columns are read apart, so amid DDL they can be of different tables.
 			next.stamp = ""

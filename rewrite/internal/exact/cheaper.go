@@ -167,6 +167,9 @@ func (h formsHost) TableOf(d *forms.Document, source *syntax.Source) *forms.Tabl
 }
 
 func (h formsHost) PolicyColumns(table *forms.Table) (columns []string, known bool) {
+	if h.s.Rationed(table.Name) {
+		return nil, false
+	}
 	described, err := h.s.describe("SELECT 1 FROM " + table.Name.SQL())
 	for _, filter := range described.RowFilters {
 		columns = append(columns, filter.Columns...)
@@ -176,6 +179,9 @@ func (h formsHost) PolicyColumns(table *forms.Table) (columns []string, known bo
 
 // MayReadVirtual needs the grant that a row's position does.
 func (h formsHost) MayReadVirtual() bool {
+	if h.s.Rationed(h.c.l.table.Name) {
+		return false
+	}
 	found, err := h.c.askAccess()
 	return err == nil && found.positions
 }

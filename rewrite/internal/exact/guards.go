@@ -85,7 +85,7 @@ func Hazards() []Override {
 }
 
 // mayRecastKey reports whether the read may give a key other values than the table does. With cast_keep_nullable = 1,
-// CAST(body.team, 'String') is NULL where the table has ”.
+// CAST(body.team, 'String') is NULL where the table has an empty string.
 func (c *choice) mayRecastKey(key keys.Key) bool {
 	casts := func(term keys.Term) bool {
 		for e := range syntax.Walk(c.l.table.Bind(term.SQL).Exprs...) {

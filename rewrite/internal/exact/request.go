@@ -25,6 +25,7 @@ type Request struct {
 	Setting   func(name string) Setting
 	Shards    func(cluster string) int
 	Describe  func(query string) (Description, error)
+	Rationed  func(Name) bool
 	Lookup    func(Lookup) ([]string, error)
 	Cheaper   func(forms.Offer) bool
 	Rows      func(query string) uint64
@@ -89,6 +90,9 @@ func (r Request) withDefaults() Request {
 	}
 	if r.Shards == nil {
 		r.Shards = func(string) int { return 0 }
+	}
+	if r.Rationed == nil {
+		r.Rationed = func(Name) bool { return false }
 	}
 	if r.Describe == nil {
 		r.Describe = func(string) (Description, error) { return Description{}, nil }

@@ -241,7 +241,7 @@ func (t *Table) mayHaveProjections() bool {
 // checkPolicy makes sure that the caller's row policies treat all rows of a key alike.
 func (s *site) checkPolicy(in *input) *Obstacle {
 	if columns, known := s.PolicyColumns(in.table); !known || !in.key.HasColumns(columns) {
-		return because("a row policy uses a column outside the key", "Filter only on the key's columns")
+		return because("a row policy uses a column outside the key, or asking would cost the user's quota", "Filter only on the key's columns")
 	}
 	return nil
 }
