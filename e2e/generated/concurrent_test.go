@@ -9,16 +9,18 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"chproxy-dedup/internal/testkit/proxytest"
 )
 
-// A form that reads its table twice could mix two moments. Here a writer takes some keys
+// A form that reads its table twice, or states of several reads, could mix two moments. Here a writer takes some keys
 // from one state to another and back, in inserts of one part, and a read must show one of the two.
-func TestCheaperFormsSeeOneMomentWhileRowsAreInserted(t *testing.T) {
+func TestShortcutsSeeOneMomentWhileRowsAreInserted(t *testing.T) {
 	counts := tally{}
 	eachSeed(t, max(2, *seeds/8), func(t *testing.T, d dice, seed uint64) {
 		table := drawTable(d, "t", []kind{replacing, versionLog}[seed%2], pick(d, keyTypes[:7]...))
 		table.partition, table.moves, table.column("ver").open = "tuple()", true, true
-		table.rule = slices.DeleteFunc(table.rule, func(line string) bool { return strings.HasPrefix(line, "strategy") })
+		table.useAuto()
 		// The server's own index misses rows of a table in which toDate wraps around.
 		at := table.column("at")
 		at.literals = slices.DeleteFunc(slices.Clone(at.literals), func(time string) bool { return !strings.HasPrefix(time, "'20") })
@@ -38,6 +40,12 @@ func TestCheaperFormsSeeOneMomentWhileRowsAreInserted(t *testing.T) {
 		for range *queries {
 			f.checkDuring(write, read{query: drawRead(d, table), user: "checkout"}, truths, counts)
 		}
+		proxy := proxytest.Start(t, w.rules(), server.Endpoint)
+		proxy.KeepEveryRead()
+		for range *queries / 10 {
+			w.checkKeptDuring(write, proxy, w.asCheckout(drawAggregate(d, table)), truths)
+		}
+		counts.addSources(t, proxy)
 	})
 	counts.log(t)
 	if counts["reads"] == 0 {
@@ -86,28 +94,61 @@ func (w *world) newWriter(h *history, states [2][]row) (write func()) {
 	return write
 }
 
-func (f forced) checkDuring(write func(), r read, truths []string, counts tally) {
-	var wants []string
+// answersOn is nil unless a read has two different answers.
+func (w *world) answersOn(truths []string, r read) (wants []string) {
 	for _, truth := range truths {
-		want, err := f.answer(server.Endpoint, truth, r)
-		if err != nil {
-			return
+		want, err := w.answer(server.Endpoint, truth, r)
+		if err != nil || slices.Contains(wants, want) {
+			return nil
 		}
 		wants = append(wants, want)
 	}
-	variants := f.variants(r)
-	if wants[0] == wants[1] || variants == nil {
-		return
-	}
+	return wants
+}
+
+func (w *world) keepWriting(write func()) (stop func()) {
 	var done atomic.Bool
 	var writing sync.WaitGroup
-	defer writing.Wait()
-	defer done.Store(true)
 	writing.Go(func() {
-		for !done.Load() && !f.Failed() {
+		for !done.Load() && !w.Failed() {
 			write()
 		}
 	})
+	return func() {
+		done.Store(true)
+		writing.Wait()
+	}
+}
+
+// checkKeptDuring also wants the last state once the writer has stopped.
+func (w *world) checkKeptDuring(write func(), proxy *proxytest.Proxy, r read, truths []string) {
+	wants := w.answersOn(truths, r)
+	if wants == nil {
+		return
+	}
+	expect := func(wants ...string) string {
+		got, err := w.answer(proxy.Endpoint, w.database, r)
+		if err != nil || !slices.Contains(wants, got) {
+			w.Errorf("%s\ngot:\n%s\n%v\nwant one of:\n%s", r.sql, got, err, strings.Join(wants, "\n"))
+		}
+		return got
+	}
+	stop := w.keepWriting(write)
+	for range 5 {
+		expect(wants...)
+	}
+	stop()
+	last := slices.Index(wants, expect(wants...))
+	write()
+	expect(wants[(last+1)%2])
+}
+
+func (f forced) checkDuring(write func(), r read, truths []string, counts tally) {
+	wants, variants := f.answersOn(truths, r), f.variants(r)
+	if wants == nil || variants == nil {
+		return
+	}
+	defer f.keepWriting(write)()
 	for _, v := range slices.Repeat(variants, 2) {
 		// The pause follows each look at the table's parts, and gives an insert time to land between two.
 		v.settings.Set("merge_tree_storage_snapshot_sleep_ms", "10")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -18,13 +19,14 @@ import (
 func TestGeneratedReadsGiveTheTrueState(t *testing.T) {
 	counts := tally{}
 	eachSeed(t, *seeds, func(t *testing.T, d dice, seed uint64) {
-		key := pick(d, keyTypes...)
-		one := drawTable(d, "t", kinds[seed%uint64(len(kinds))], key)
-		other := drawTable(d, "u", pick(d, kinds...), key)
-		c := newChecker(newWorld(t, drawHistory(d, one), drawHistory(d, other)), counts)
+		c := drawChecker(t, d, seed, counts)
 		for i := 0; i < *queries && !t.Failed(); i++ {
-			c.check(c.drawCaller(d, drawQuery(d, one, other)))
+			c.check(c.drawCase(d))
 		}
+		for i := 0; i < *queries/10 && !t.Failed(); i++ {
+			c.checkCopy(c.drawCase(d))
+		}
+		c.checkDelete(d)
 		counts["tables"] += 2
 	})
 	counts.log(t)
@@ -33,9 +35,39 @@ func TestGeneratedReadsGiveTheTrueState(t *testing.T) {
 	}
 }
 
+// Each of these reads, given by its seed and its place among that seed's, has gone wrong in a long run.
+func TestReadsThatLongRunsHaveFound(t *testing.T) {
+	for seed, place := range map[uint64]int{97: 22, 189: 12, 287: 29, 300: 40, 313: 36, 340: 19, 421: 26, 432: 9} {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			d, counts := newDice(seed), tally{}
+			c := drawChecker(t, d, seed, counts)
+			for range place - 1 {
+				c.drawCase(d)
+			}
+			c.check(c.drawCase(d))
+			counts.log(t)
+		})
+	}
+}
+
+func drawChecker(t *testing.T, d dice, seed uint64, counts tally) *checker {
+	key := pick(d, keyTypes...)
+	one := drawTable(d, "t", kinds[seed%uint64(len(kinds))], key)
+	other := drawTable(d, "u", pick(d, kinds...), key)
+	c := newChecker(newWorld(t, drawHistory(d, one), drawHistory(d, other)), counts)
+	c.findRows(c.truth)
+	return c
+}
+
+func (c *checker) drawCase(d dice) read {
+	return c.drawCaller(d, drawQuery(d, c.histories[0].table, c.histories[1].table))
+}
+
+func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0))} }
+
 func eachSeed(t *testing.T, count uint64, run func(t *testing.T, d dice, seed uint64)) {
 	for seed, began := *firstSeed, time.Now(); seed < *firstSeed+count || time.Since(began) < *duration; seed++ {
-		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { run(t, dice{rand.New(rand.NewPCG(seed, 0))}, seed) })
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { run(t, newDice(seed), seed) })
 	}
 }
 
@@ -48,11 +80,15 @@ type checker struct {
 }
 
 func newChecker(w *world, counts tally) *checker {
-	c := &checker{forced: w.forceForms(), counts: counts, proxy: proxytest.Start(w.T, w.rules(), server.Endpoint), truth: w.buildTruth()}
-	c.control = sync.OnceValue(func() string { return w.buildControl(c.truth) })
-	w.findRows(c.truth)
+	c := &checker{forced: w.forceForms(), counts: counts, proxy: proxytest.Start(w.T, w.rules(), server.Endpoint)}
+	c.renewTruth()
 	w.Cleanup(w.logScript)
 	return c
+}
+
+func (c *checker) renewTruth() {
+	c.truth = c.buildTruth()
+	c.control = sync.OnceValue(func() string { return c.buildControl(c.truth) })
 }
 
 func (w *world) logScript() {
@@ -61,14 +97,17 @@ func (w *world) logScript() {
 	}
 }
 
+func (w *world) asCheckout(q query) read {
+	r := read{q, "checkout", url.Values{}}
+	if slices.ContainsFunc(w.histories, func(h *history) bool { return h.pending }) {
+		r.settings.Set("apply_mutations_on_fly", "1")
+	}
+	return r
+}
+
 // drawCaller sends a query as a read-only user, or with some of the reviewed settings changed.
 func (w *world) drawCaller(d dice, q query) read {
-	r := read{q, "checkout", url.Values{}}
-	for _, h := range w.histories {
-		if h.pending {
-			r.settings.Set("apply_mutations_on_fly", "1")
-		}
-	}
+	r := w.asCheckout(q)
 	switch {
 	case d.oneIn(6):
 		for _, setting := range w.trials() {
@@ -142,12 +181,46 @@ func (c *checker) judge(to chtest.Endpoint, r, sent read, want string) (outcome 
 	if control, err := c.answer(server.Endpoint, c.control(), r); err != nil || control != want {
 		return "wrong or failing on the server with no duplicates too"
 	}
+	if err != nil && c.failsInSubqueries(r, err) {
+		return "fails alike where the true state is read in subqueries"
+	}
+	if err == nil && c.isOtherPlansAnswer(r, got) {
+		return "the answer that the server gives on the true state under another plan"
+	}
 	if outcome = "WRONG"; err != nil {
 		outcome, got = "BROKEN", err.Error()
 	}
 	c.Errorf("%s as %s with %q:\n%s\nsent: %s\ngot:\n%.1500s\nwant:\n%.1500s\nright with any of: %s",
 		outcome, r.user, r.settings.Encode(), r.sql, sent.sql, got, want, c.remedies(to, sent, want))
 	return outcome
+}
+
+var errorCode = regexp.MustCompile(`Code: \d+`)
+
+// failsInSubqueries is true of SQL that the server takes only straight from a table:
+//
+//	SELECT y.k.y FROM (SELECT * FROM u) AS x JOIN (SELECT * FROM t) AS y USING (k)
+func (c *checker) failsInSubqueries(r read, failure error) bool {
+	var subqueries []string
+	for _, h := range c.histories {
+		subqueries = append(subqueries, fmt.Sprintf("%s AS (SELECT %s FROM %s.%[1]s)", h.name, h.everyColumn(), c.control()))
+	}
+	if rest, found := strings.CutPrefix(r.sql, "WITH "); found {
+		r.sql = ", " + rest
+	}
+	r.sql = "WITH " + strings.Join(subqueries, ", ") + " " + r.sql
+	_, err := c.answer(server.Endpoint, c.control(), r)
+	return err != nil && errorCode.FindString(err.Error()) == errorCode.FindString(failure.Error())
+}
+
+// isOtherPlansAnswer is true where the server's answer depends on a choice that must not matter, such as the order of a join.
+func (c *checker) isOtherPlansAnswer(r read, got string) bool {
+	return slices.ContainsFunc([]url.Values{
+		{"query_plan_join_swap_table": {"true"}}, {"query_plan_join_swap_table": {"false"}}, {"query_plan_enable_optimizations": {"0"}},
+	}, func(plan url.Values) bool {
+		other, err := c.answer(server.Endpoint, c.truth, read{r.query, "checkout", plan})
+		return err == nil && other == got
+	})
 }
 
 // remedies lists the changes of one setting that make an answer right, which points to the cause.

@@ -234,6 +234,11 @@ func (t *table) drawRule(d dice) {
 	}
 }
 
+// useAuto leaves the strategy at its default, the only one with shortcuts.
+func (t *table) useAuto() {
+	t.rule = slices.DeleteFunc(t.rule, func(line string) bool { return strings.HasPrefix(line, "strategy") })
+}
+
 func (t *table) drawExtras(d dice) {
 	t.settings = []string{
 		"index_granularity = " + pick(d, "1", "2", "4", "8192"), "allow_nullable_key = 1", "allow_dimensions_outside_sorting_key = 1",

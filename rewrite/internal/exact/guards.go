@@ -70,6 +70,16 @@ var guards = []guard{
 			return c.l.table.MayHavePatches() && c.mayFilterOn(c.l.table.TextIndexedColumns()) && c.mayLack(noDirectTextRead)
 		},
 	},
+	// This is an error, and the proxy adds view() to keep the name of a scalar subquery's column:
+	//
+	//	SELECT count() FROM (SELECT * FROM view(SELECT * FROM t FINAL) ORDER BY k, at LIMIT 3) WHERE a = 'x' AND at IN (1, 2)
+	{
+		safe: noLazyColumns, harm: "the server can fail", everywhere: true,
+		needed: func(c *choice) bool {
+			takesFirstRows := func(s *syntax.Select) bool { return s.Parent != nil && s.Limit != nil && len(s.OrderBy) > 0 }
+			return c.unnamed && slices.ContainsFunc(c.selects, takesFirstRows) && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
+		},
+	},
 	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
 	{
 		safe:   lateRowPolicy,

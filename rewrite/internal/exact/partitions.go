@@ -86,7 +86,13 @@ func (d *document) usesColumn(source *syntax.Source, column string) bool {
 	if !outputs.Open && !slices.ContainsFunc(outputs.List, passes) {
 		return false
 	}
-	return s.Parent == nil || slices.ContainsFunc(d.readersOf(s.Query), func(reader *syntax.Source) bool { return d.usesColumn(reader, column) })
+	switch {
+	case s.Distinct || s.Query.Single() == nil:
+		return true
+	case s.Parent == nil:
+		return d.via == nil || d.parent.usesColumn(d.via, column)
+	}
+	return slices.ContainsFunc(d.readersOf(s.Query), func(reader *syntax.Source) bool { return d.usesColumn(reader, column) })
 }
 
 // keepPartitionsApart has FINAL combine what a merge would, and no more.

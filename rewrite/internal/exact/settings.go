@@ -21,6 +21,7 @@ var (
 	noConstraints    = Override{"optimize_using_constraints", "0"}
 	lateKeyFilter    = Override{"optimize_move_to_prewhere_if_final", "0"}
 	noLazyFinal      = Override{"query_plan_optimize_lazy_final", "0"}
+	noLazyColumns    = Override{"query_plan_optimize_lazy_materialization", "0"}
 	noLayers         = Override{"split_intersecting_parts_ranges_into_layers_final", "0"}
 	noDirectTextRead = Override{"query_plan_direct_read_from_text_index", "0"}
 	plainCasts       = Override{"cast_keep_nullable", "0"}
@@ -42,7 +43,7 @@ var defaults = map[string]string{
 	latePruning.Name: "1", exactSkipIndexes.Name: "1", lateRowPolicy.Name: "1", noSkipIndexes.Name: "1", noPruning.Name: "1",
 	localReplica.Name: "1", noAutomaticMerge.Name: "1", sharedSnapshot.Name: "1", analyzer.Name: "1", analyzerAlias.Name: "1",
 	scopedWith.Name: "1", noLayers.Name: "1", noDirectTextRead.Name: "1", "single_join_prefer_left_table": "1",
-	"enable_scalar_subquery_optimization": "1", "enable_positional_arguments": "1",
+	"enable_scalar_subquery_optimization": "1", "enable_positional_arguments": "1", noLazyColumns.Name: "1",
 }
 
 // overflow is a mode that silently drops rows once one of its limits is reached.

@@ -83,6 +83,8 @@ func (t tracer) trace(lv *level, node *syntax.Expr) (e expression, trouble strin
 		return e, "has a subquery"
 	case node.Kind == syntax.Parameter && lv.Outer != nil:
 		return e, "uses a view's parameter"
+	case node.Kind == syntax.Constant && node.Name == "null": // the index of a LowCardinality key fails on WHERE k < NULL
+		return e, "has a NULL"
 	case node.Kind == syntax.Lambda, node.Kind == syntax.Asterisk, node.Kind == syntax.Opaque:
 		return e, "has a lambda, a * or syntax that the proxy does not know"
 	}

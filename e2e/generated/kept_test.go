@@ -1,0 +1,98 @@
+package generated_test
+
+import (
+	"net/url"
+	"slices"
+	"testing"
+
+	"chproxy-dedup/internal/testkit/proxytest"
+)
+
+// The same reads are repeated after each step of a history, which goes past the proxy.
+func TestKeptAnswersAndStatesFollowEachStepOfAHistory(t *testing.T) {
+	counts := tally{}
+	eachSeed(t, max(4, *seeds/4), func(t *testing.T, d dice, seed uint64) {
+		table := drawTable(d, "t", kinds[(seed+uint64(len(kinds))-1)%uint64(len(kinds))], pick(d, keyTypes...))
+		table.useAuto()
+		h := newHistory(d, table)
+		h.addBatch(h.drawRows(24))
+		c := newChecker(newWorld(t, h), counts)
+		c.proxy.KeepEveryRead()
+		reads := []query{drawRead(d, table), drawRead(d, table)}
+		for range *queries / 10 {
+			reads = append(reads, drawAggregate(d, table))
+		}
+		for step := 0; step < 5 && !t.Failed(); step++ {
+			if step > 0 {
+				c.run(h.drawStep())
+				c.renewTruth()
+			}
+			for _, q := range reads {
+				c.checkTwice(c.asCheckout(q))
+			}
+		}
+		counts.addSources(t, c.proxy)
+	})
+	counts.log(t)
+	if counts["answers kept"] == 0 || counts["answers updated"] == 0 {
+		t.Error("the reads did not put both mechanisms to the test")
+	}
+}
+
+func (counts tally) addSources(t *testing.T, proxy *proxytest.Proxy) {
+	for _, source := range []string{"kept", "updated", "fresh"} {
+		counts["answers "+source] += int(proxy.Metric(t, "cache_lookups_total", "result="+source))
+	}
+}
+
+func (c *checker) checkTwice(r read) {
+	if want, err := c.answer(server.Endpoint, c.truth, r); err == nil {
+		c.counts[c.judge(c.proxy.Endpoint, r, r, want)]++
+		c.counts[c.judge(c.proxy.Endpoint, r, r, want)]++
+	}
+}
+
+// drawAggregate writes a read that states can serve.
+func drawAggregate(d dice, t *table) query {
+	s := newScope(d, t)
+	totals := "count(), countIf(" + s.test() + "), " + s.total()
+	if d.oneIn(2) {
+		return query{sql: "SELECT " + totals + " FROM " + t.name + s.filter()}
+	}
+	return query{sql: "SELECT " + s.group() + " AS bucket, " + totals + " FROM " + t.name + s.filter() + " GROUP BY bucket" +
+		d.maybe(4, " HAVING count() > 1")}
+}
+
+// drawStep adds to the history, and returns the new statements.
+func (h *history) drawStep() []string {
+	done := len(h.statements)
+	switch h.IntN(10) {
+	case 0, 1:
+		h.addChange()
+	case 2:
+		if h.merges && !h.pending {
+			h.statements = append(h.statements, "OPTIMIZE TABLE "+h.name+" FINAL")
+		}
+	case 3: // a new table gives its parts the names of the old one's
+		again := []string{"DROP TABLE " + h.name + " SYNC", h.create(h.engine)}
+		if !h.pending && h.oneIn(2) {
+			again = []string{pick(h.dice, "TRUNCATE TABLE "+h.name, "ALTER TABLE "+h.name+" DETACH PARTITION ALL")}
+		}
+		h.statements, h.stored, h.pending = append(h.statements, again...), nil, false
+		clear(h.latest)
+		h.addBatch(h.drawRows(24))
+	}
+	if len(h.statements) == done {
+		h.addBatch(h.drawRows(1 + h.IntN(3)))
+	}
+	return slices.Clone(h.statements[done:])
+}
+
+func (w *world) run(statements []string) {
+	w.script = append(w.script, statements...)
+	for _, sql := range statements {
+		if _, err := server.Post(w.Context(), "default", url.Values{"database": {w.database}}, sql); err != nil {
+			w.Fatalf("%s\n%v", sql, err)
+		}
+	}
+}
