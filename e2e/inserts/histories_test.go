@@ -52,7 +52,7 @@ var graphs = []graph{
 	{statements: []string{"CREATE OR REPLACE TABLE $.t (id UInt64, n UInt64 DEFAULT 1)" + windowed}, ends: []string{"t"}},
 	{
 		statements: []string{"CREATE OR REPLACE TABLE $.t (id UInt64, n UInt64 DEFAULT 1)" +
-			strings.Replace(windowed, "ORDER", "PARTITION BY intDiv(id, 10) % 16 ORDER", 1)},
+			strings.Replace(windowed, "ORDER", "PARTITION BY intDiv(id, 10) % 5 ORDER", 1)},
 		ends: []string{"t"},
 	},
 	{

@@ -27,6 +27,9 @@ const quickSettings = `<compile_expressions>0</compile_expressions><compile_aggr
 <query_profiler_real_time_period_ns>0</query_profiler_real_time_period_ns><query_profiler_cpu_time_period_ns>0</query_profiler_cpu_time_period_ns>
 <log_processors_profiles>0</log_processors_profiles><fsync_metadata>0</fsync_metadata>`
 
+// quickConfig spares a mutation the pauses of about a second that it takes whenever the pool is full.
+const quickConfig = `<background_pool_size>16</background_pool_size>`
+
 // User describes a user whose password is its name. Extra holds further
 // elements, such as <grants> or <databases>.
 func User(name, profile, extra string) string {
@@ -56,6 +59,9 @@ func (s *Server) configFile() string { return filepath.Join(s.dir, "config.xml")
 
 func (s *Server) writeConfig(options Options) error {
 	config := s.clusterXML + options.Config
+	if !options.StockSettings {
+		config += quickConfig
+	}
 	if Binary() != "" {
 		config += s.daemonXML()
 	}
