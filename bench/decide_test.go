@@ -14,6 +14,7 @@ import (
 	"chproxy-dedup/internal/reads/answers"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/internal/upstream/failover"
+	"chproxy-dedup/internal/upstream/memo"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/pool"
 )
@@ -42,6 +43,7 @@ func BenchmarkDecision(b *testing.B) {
 	b.Cleanup(tables.Close)
 	decider := pipeline.New(pipeline.Config{
 		Policy: func() *policy.Policy { return rules }, Cluster: cluster, Catalog: tables, Metrics: counters, Log: log,
+		Answers: answers.New(rules.Cache, new(memo.Clock), nil, counters),
 	})
 
 	// timed returns the median time for one shape, with a new literal each time.
