@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [clients, public, superset, ops, cluster, versions, soak]
+  build-tags: [clients, loaders, public, superset, ops, cluster, versions, soak]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, misspell, nilnesserr, nolintlint, unconvert, usestdlibvars, wastedassign]

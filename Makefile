@@ -16,7 +16,7 @@ CLUSTER_RUNS = cluster-replicas cluster-queued cluster-unqueued
 QUEUED ?= .
 UNQUEUED ?= .
 
-.PHONY: build demo clickhouse test test-cluster $(CLUSTER_RUNS) test-clients test-superset test-tools test-versions lint bench dist
+.PHONY: build demo clickhouse test test-cluster $(CLUSTER_RUNS) test-clients test-loaders test-superset test-tools test-versions lint bench dist
 
 build:
 	go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
@@ -49,12 +49,16 @@ cluster-unqueued:
 test-clients: clickhouse
 	$(GOTEST) -tags clients ./e2e/clients
 
+# SQLMesh, Ibis and dlt. Needs Python with venv.
+test-loaders: clickhouse
+	go test -count=1 -timeout 30m -tags loaders ./e2e/clients
+
 # Needs micromamba. The first run installs Superset, which takes minutes.
 test-superset: clickhouse
 	go test -count=1 -timeout 30m -tags superset ./e2e/clients
 
 # Other releases of ClickHouse. Needs Python with pip, and fetches four engines of about 150 MB each, once.
-# The suite of `make test` expects 26.7, so docs/testing.md says what it finds on the newest release.
+# The suite of `make test` expects 26.7, so docs/measurements.md says what it finds on the newest release.
 test-versions: clickhouse
 	go test -count=1 -timeout 30m -tags versions ./e2e/versions -skip Suite
 

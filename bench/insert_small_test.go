@@ -79,7 +79,7 @@ func smallInserts(b *testing.B, tables int) {
 			times := timeInTurn(rounds, proxied, direct)
 			const inserts = rounds * perRound
 			name := strings.Replace(fmt.Sprintf("Insert of %d rows, %s, %d tables: ", rows, protocol.name, tables), " 1 rows", " 1 row", 1)
-			report(compare(name+"time, beside direct", total(times[0])/inserts, total(times[1])/inserts, 1.3))
+			report(compare(name+"time, beside direct", total(times[0])/inserts, total(times[1])/inserts, 1.25))
 			report(compare(name+"server CPU, beside direct", cpu[0]/inserts, cpu[1]/inserts, 1.3))
 			report(figure{name: name + "server queries, beside direct", value: float64(queries()-before-1-inserts) / inserts, unit: "x", limit: 1.1})
 		}

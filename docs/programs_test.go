@@ -26,9 +26,9 @@ var program = regexp.MustCompile("(?s)```go\n(.*?)```\\s*(?:It prints `([^`]*)`)
 
 func TestEachGoProgramPrintsWhatItsPageSays(t *testing.T) {
 	t.Parallel()
-	programs := program.FindAllStringSubmatch(read(t, "go-api.md"), -1)
+	programs := program.FindAllStringSubmatch(read(t, "architecture.md"), -1)
 	if len(programs) == 0 {
-		t.Fatal("go-api.md has no program")
+		t.Fatal("architecture.md has no program")
 	}
 	for i, match := range programs {
 		file := filepath.Join(t.TempDir(), "main.go")

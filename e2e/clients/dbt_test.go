@@ -16,7 +16,7 @@ const dbtRules = `
 tables:
   - match: ["mirror.*", "marts.*"]
     freshness: exact
-    deleted: _peerdb_is_deleted
+
 `
 
 // The mirror's current rows are worked out from its changes with plain aggregates, past the proxy.

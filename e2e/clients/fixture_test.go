@@ -1,4 +1,4 @@
-//go:build clients || superset
+//go:build clients || superset || loaders
 
 package clients
 

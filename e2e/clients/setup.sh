@@ -28,6 +28,9 @@ dbt)
 	# From 1.12 on, installing dbt-core fetches a parser from outside PyPI.
 	set -- from_pypi dbt-clickhouse==1.10.3 dbt-core==1.11.16
 	;;
+loaders)
+	set -- from_pypi 'sqlmesh[clickhouse]==0.236.4' 'ibis-framework[clickhouse]==12.0.0' 'dlt[clickhouse]==1.31.0'
+	;;
 jdbc)
 	set -- from_maven com.clickhouse:clickhouse-jdbc:0.11.2:jar:all org.slf4j:slf4j-api:2.0.17
 	;;
@@ -37,7 +40,7 @@ superset)
 		'flask-limiter<3.13' 'marshmallow<4' 'setuptools<81'
 	;;
 *)
-	echo "usage: $0 node|python|dbt|jdbc|superset FOLDER" >&2
+	echo "usage: $0 node|python|dbt|loaders|jdbc|superset FOLDER" >&2
 	exit 2
 	;;
 esac

@@ -63,7 +63,7 @@ func TestAStatementThatCanNeverBePlannedIsRefusedButMayPassAsItIs(t *testing.T) 
 }
 
 func TestTheManualHasEveryReasonWithItsCode(t *testing.T) {
-	page, err := os.ReadFile("../../docs/refusals.md")
+	page, err := os.ReadFile("../../docs/limits.md")
 	must(t, err)
 	var listed, known []string
 	for line := range strings.Lines(string(page)) {
