@@ -14,7 +14,8 @@ def order(number: int, amount: int, deleted: bool = False) -> Order:
 
 def main(host: str, native: str, http: str, folder: str) -> None:
     os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
-    destination = dlt.destinations.clickhouse(f"clickhouse://ingest:ingest@{host}:{native}/loaded?http_port={http}&secure=0")
+    login = {"username": "ingest", "password": "ingest", "database": "loaded"}
+    destination = dlt.destinations.clickhouse({"host": host, "port": int(native), "http_port": int(http), "secure": 0, **login})
     pipeline = dlt.pipeline("orders", pipelines_dir=folder, destination=destination, dataset_name="shop")
     for load in [[order(1, 10), order(2, 20), order(3, 30)], [order(1, 11), order(2, 20, deleted=True)]]:
         pipeline.run(load, table_name="orders", write_disposition="merge", primary_key="id", columns={"is_deleted": {"hard_delete": True}})
