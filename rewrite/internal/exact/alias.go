@@ -10,61 +10,57 @@ import (
 // An alias beats a column or a table of the same name, also in the subqueries
 // and the later arms of the SELECT that gives it.
 
-// usesAlias reports whether a span spells an alias that is more than its column's own name.
-func (n *names) usesAlias(s *syntax.Select, span syntax.Span) bool {
-	for i := span.First; i < span.End; i++ {
-		if n.IsNameParam(i) || n.IsName(i) && !n.Is(i-1, ".") && n.isAlias(s, n.word(i)) {
+// usesAlias reports whether an expression may use an alias that is more than its column's own name.
+func (n *names) usesAlias(s *syntax.Select, root *syntax.Expr) bool {
+	for e := range syntax.Walk(root) {
+		if slices.ContainsFunc(n.firstNames(e), func(name syntax.Ident) bool { return name.Param || n.isAlias(s, name.Text) }) {
 			return true
 		}
 	}
 	return false
+}
+
+// firstNames returns the names of one node that nothing qualifies. Of opaque syntax or a subquery it returns all.
+func (n *names) firstNames(e *syntax.Expr) []syntax.Ident {
+	switch {
+	case e.Kind == syntax.Identifier:
+		return e.Path[:1]
+	case e.Kind == syntax.Call && !e.Operator:
+		return []syntax.Ident{{Text: e.Name}}
+	case e.Kind == syntax.Opaque, e.Kind == syntax.QueryExpr:
+		return n.bound.Names(e.Span)
+	}
+	return nil
 }
 
 // isAlias is false for `status AS status` and `orders.status AS status`.
 func (n *names) isAlias(from *syntax.Select, name string) bool {
 	for s := range from.Scopes {
-		alias, found := s.Aliases[name]
-		if s.ParamAlias {
-			return true
-		}
-		if !found {
-			continue
-		}
-		first := alias - 2
-		if len(s.Sources) != 1 || !n.Is(alias-1, "AS") || !n.IsName(first) || n.word(first) != name {
-			return true
-		}
-		for n.Is(first-1, ".") &&
-			slices.Contains([]string{n.visibleName(s.Sources[0]), n.sourceName(s.Sources[0]).Database}, n.word(first-2)) {
-			first -= 2
-		}
-		if !s.ListSpan.Has(first) || first != s.ListSpan.First && !n.Is(first-1, ",") {
+		if s.ParamAlias || slices.ContainsFunc(s.Aliased[name], func(e *syntax.Expr) bool { return !n.isOwnColumn(s, e, name) }) {
 			return true
 		}
 	}
 	return false
 }
 
-// aliasedExpression returns what an alias of the SELECT's list or WITH stands for.
-func (n *names) aliasedExpression(s *syntax.Select, name string) (syntax.Span, bool) {
-	alias, found := s.Aliases[name]
-	if !found || !n.spend(len(s.DefinitionSpans)+s.ListSpan.End-s.ListSpan.First) {
-		return syntax.Span{}, false
+// isOwnColumn reports whether an item of the list is the column of that name in the SELECT's only source.
+func (n *names) isOwnColumn(s *syntax.Select, e *syntax.Expr, name string) bool {
+	if len(s.Sources) != 1 || e.Kind != syntax.Identifier || !s.ListSpan.Contains(e.Span) || e.Parent != nil {
+		return false
 	}
-	for _, item := range slices.Concat(s.DefinitionSpans, n.Split(s.ListSpan, ",")) {
-		if item.Has(alias) {
-			return syntax.Span{First: item.First, End: alias}, true
-		}
+	last := len(e.Path) - 1
+	isForeign := func(qualifier syntax.Ident) bool {
+		return qualifier.Param || qualifier.Text != n.visibleName(s.Sources[0]) && qualifier.Text != n.sourceName(s.Sources[0]).Database
 	}
-	return syntax.Span{}, false
+	return !e.Path[last].Param && e.Path[last].Text == name && !slices.ContainsFunc(e.Path[:last], isForeign)
 }
 
-// definitions yields the alias and the expression of each item of WITH that reaches a SELECT.
-func (n *names) definitions(from *syntax.Select) iter.Seq2[string, syntax.Span] {
-	return func(yield func(string, syntax.Span) bool) {
+// definitions yields each expression of a WITH that reaches a SELECT.
+func (n *names) definitions(from *syntax.Select) iter.Seq[*syntax.Expr] {
+	return func(yield func(*syntax.Expr) bool) {
 		for s := range from.Scopes {
-			for _, item := range s.DefinitionSpans {
-				if !n.spend(item.End-item.First) || !yield(n.word(item.End-1), syntax.Span{First: item.First, End: item.End - 1}) {
+			for _, item := range s.With {
+				if !n.spend(item.Span.End-item.Span.First) || !yield(item) {
 					return
 				}
 			}
@@ -74,8 +70,8 @@ func (n *names) definitions(from *syntax.Select) iter.Seq2[string, syntax.Span] 
 
 // definesLambda reports whether a WITH that reaches the SELECT defines a function of this name.
 func (n *names) definesLambda(s *syntax.Select, name string) bool {
-	for alias, expression := range n.definitions(s) {
-		if alias == name && len(n.Split(n.unbracketed(syntax.Span{First: expression.First, End: expression.End - 1}), "->")) > 1 {
+	for item := range n.definitions(s) {
+		if item.Alias == name && item.Kind == syntax.Lambda {
 			return true
 		}
 	}
@@ -101,9 +97,5 @@ func (n *names) aliasedAnywhere(name string) bool {
 // aliasesName reports whether the SELECT gives this alias to a lone name. The
 // server takes that for a table's alias too, and allows no subquery the same.
 func (n *names) aliasesName(s *syntax.Select, name string) bool {
-	alias, found := s.Aliases[name]
-	if n.Is(alias-1, "AS") {
-		alias--
-	}
-	return found && n.IsName(alias-1)
+	return slices.ContainsFunc(s.Aliased[name], func(e *syntax.Expr) bool { return e.Kind == syntax.Identifier })
 }

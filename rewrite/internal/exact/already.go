@@ -6,6 +6,8 @@ import (
 
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
+	"chproxy-dedup/internal/sql/bind"
+	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -19,16 +21,16 @@ func (c *choice) hidesAlready(source *syntax.Source, test *tombstone.Test) bool 
 	if source.In || !(&scope{document: c.document, Select: s}).filtersAlike(source) {
 		return false
 	}
-	conditions := c.conjuncts(s.WhereSpan)
+	conditions := s.Where.Conjuncts()
 	if source == c.r.source && c.groupsByKey(s) {
-		conditions = append(conditions, c.conjuncts(s.HavingSpan)...)
+		conditions = append(conditions, s.Having.Conjuncts()...)
 	}
 	for _, condition := range conditions {
 		if sql, ok := c.overRow(source, condition, test.Columns); ok && (test.ImpliedBy(sql) || c.serverTakesFor(sql, test)) {
 			return true
 		}
 	}
-	outer := c.readerOf(s)
+	outer := readerOf(s)
 	return outer != nil && c.passesRows(s) && c.hidesAlready(outer, test)
 }
 
@@ -52,61 +54,40 @@ func (c *choice) serverTakesFor(condition string, test *tombstone.Test) bool {
 
 // overRow writes a condition on nothing but the given columns of a source, without their qualifiers.
 // In a group of one row, argMax(column, …) is that column.
-func (c *choice) overRow(source *syntax.Source, condition syntax.Span, columns []string) (string, bool) {
-	s, mentions := source.Select, c.mentionsOf(condition)
-	if !slices.ContainsFunc(columns, func(name string) bool { return mentions[name] }) || len(c.Split(condition, "OR")) > 1 {
+func (c *choice) overRow(source *syntax.Source, condition *syntax.Expr, columns []string) (string, bool) {
+	var uses []splice.Substitution
+	var visit func(e *syntax.Expr) bool
+	visit = func(e *syntax.Expr) bool {
+		value := c.bound.Unalias(e)
+		if value.IsCall("argMax") && len(value.Args) == 2 && value.Modifiers == nil {
+			value = value.Args[0]
+		} else if e.Kind != syntax.Identifier {
+			return e.IsLiteral() || e.Kind == syntax.Call && !slices.ContainsFunc(e.Children(), func(arg *syntax.Expr) bool { return !visit(arg) })
+		}
+		column, unchanged := c.bound.Unchanged(value)
+		uses = append(uses, splice.Substitution{Span: e.Span, With: quoted(column.Name)})
+		return unchanged && column.Source == source && slices.Contains(columns, column.Name)
+	}
+	if len(condition.Disjuncts()) > 1 || !visit(condition) || uses == nil {
 		return "", false
 	}
-	var words []string
-	for i := condition.First; i < condition.End; i++ {
-		switch name := c.word(i); {
-		case c.Is(i, "argMax") && c.Is(i+3, ",") && slices.Contains(columns, c.word(i+2)) && !c.isAlias(s, c.word(i+2)):
-			words, i = append(words, sqltext.QuoteName(c.word(i+2))), c.After(i+1)-1
-		case name == c.visibleName(source) && c.Is(i+1, "."):
-			i++
-		case slices.Contains(columns, name) && !c.Is(i-1, ".") && (source != s.Sources[0] || c.isAlias(s, name) && !c.isLatest(s, name)):
-			return "", false
-		default:
-			words = append(words, c.spelling(token(i)))
-		}
-	}
-	return strings.Join(words, " "), true
+	c.Tie(condition.Span)
+	return c.Copy(condition.Span, uses...).String(), true
 }
 
-// isLatest is true of `argMax(t.gone, …) AS gone`.
-func (c *choice) isLatest(s *syntax.Select, name string) bool {
-	expression, _ := c.aliasedExpression(s, name)
-	open := expression.First + 1
-	if !c.Is(expression.First, "argMax") || c.After(open) != expression.End-1 || !c.groupsByKey(s) {
-		return false
+// plainColumn returns the column of a SELECT's only source that an expression is, or "".
+func (c *choice) plainColumn(s *syntax.Select, e *syntax.Expr) string {
+	if column, unchanged := c.bound.Unchanged(e); unchanged && len(s.Sources) == 1 && column.Source == s.Sources[0] {
+		return column.Name
 	}
-	arguments := c.Split(c.Inside(open), ",")
-	return len(arguments) == 2 && c.plainColumn(s, arguments[0]) == name
-}
-
-// plainColumn returns the name that a span consists of, less the qualifier of the SELECT's only source.
-func (c *choice) plainColumn(s *syntax.Select, span syntax.Span) string {
-	if c.Is(span.First+1, ".") && c.word(span.First) == c.visibleName(s.Sources[0]) {
-		span.First += 2
-	}
-	if len(s.Sources) > 1 || span.End-span.First != 1 {
-		return ""
-	}
-	return c.word(span.First)
+	return ""
 }
 
 // listedKey reads a list of plain columns. Any other item is a column without a name, which no key has.
-func (c *choice) listedKey(s *syntax.Select, items []syntax.Span) keys.Key {
+func (c *choice) listedKey(s *syntax.Select, items []*syntax.Expr) keys.Key {
 	var key keys.Key
 	for _, item := range items {
-		if c.Is(item.End-1, "ASC") {
-			item.End--
-		}
-		name := c.plainColumn(s, item)
-		if c.isAlias(s, name) {
-			name = ""
-		}
-		key = append(key, keys.Column(name))
+		key = append(key, keys.Column(c.plainColumn(s, item)))
 	}
 	return key
 }
@@ -122,36 +103,31 @@ func (c *choice) key() keys.Key {
 // groupsByKey reports whether each group of a SELECT is one current row.
 func (c *choice) groupsByKey(s *syntax.Select) bool {
 	key := c.key()
-	return len(key) > 0 && !s.Other && len(c.r.leaves) == 1 && !s.ArrayJoin && sameTerms(c.listedKey(s, c.Split(s.GroupBySpan, ",")), key)
+	return len(key) > 0 && !s.Other && len(c.r.leaves) == 1 && !s.ArrayJoin && sameTerms(c.listedKey(s, s.GroupBy), key)
 }
 
 // limitsByKey is true of LIMIT 1 BY and the leaf's key.
 func (c *choice) limitsByKey(s *syntax.Select) bool {
-	first := s.LimitSpan.First
-	return !s.LimitSpan.Empty() && c.Is(first+1, "BY") && c.value(first) == "1" && len(c.r.leaves) == 1 &&
-		sameTerms(c.listedKey(s, c.Split(syntax.Span{First: first + 2, End: s.LimitSpan.End}, ",")), c.key())
+	limit := s.LimitBy
+	return limit != nil && limit.Offset == nil && limit.Count.Kind == syntax.Number && c.bound.Literal(limit.Count) == "1" &&
+		len(c.r.leaves) == 1 && sameTerms(c.listedKey(s, limit.By), c.key())
 }
 
 // passesRows reports whether a SELECT returns current rows of its one source, each on its own and with its own names.
 func (c *choice) passesRows(s *syntax.Select) bool {
-	if len(s.Sources) > 1 || s.Reshapes || s.Other || s.ArrayJoin || !s.LimitSpan.Empty() && !c.limitsByKey(s) {
+	if len(s.Sources) > 1 || s.Reshapes || s.Other || s.ArrayJoin || s.Limit != nil || s.LimitBy != nil && !c.limitsByKey(s) {
 		return false
 	}
-	return !slices.ContainsFunc(c.Split(s.ListSpan, ","), func(item syntax.Span) bool {
-		name := c.plainColumn(s, item)
-		return name == "" || c.isAlias(s, name)
+	return !slices.ContainsFunc(c.bound.Outputs(s).List, func(output bind.Output) bool {
+		column, unchanged := output.Unchanged()
+		return !unchanged || column.Name != output.Name
 	})
 }
 
 // readerOf returns the source whose whole subquery a SELECT is, or nil.
-func (c *choice) readerOf(s *syntax.Select) *syntax.Source {
-	if s.Parent == nil {
-		return nil
-	}
-	for _, source := range s.Parent.Sources {
-		if source.Kind == syntax.Subquery && c.Inside(source.Primary.First) == s.Span && !c.Is(source.FinalAfter+1, "(") {
-			return source
-		}
+func readerOf(s *syntax.Select) *syntax.Source {
+	if source := s.Query.Source; s.Query.Single() == s && source != nil && source.Kind == syntax.Subquery && !source.Renames {
+		return source
 	}
 	return nil
 }
@@ -162,48 +138,19 @@ func (c *choice) readerOf(s *syntax.Select) *syntax.Source {
 func (c *choice) takesLatest(log *versionLog) bool {
 	s := c.r.source.Select
 	if c.r.source.In || c.mayHave(tableFilters) || c.mayDrop(sortLimits) || c.l.table.Collapses() && log.version == "" ||
-		!c.r.source.Sample.Empty() ||
-		!s.WhereSpan.Empty() || !s.PrewhereSpan.Empty() || !c.limitsByKey(s) || !c.passesRows(s) {
+		!c.r.source.Sample.Empty() || s.Where != nil || s.Prewhere != nil || !c.limitsByKey(s) || !c.passesRows(s) {
 		return false
 	}
-	order := c.Split(s.OrderBySpan, ",")
+	order := s.OrderBy
 	if last := len(order) - 1; log.version != "" {
-		if last < 0 || !c.Is(order[last].End-1, "DESC") ||
-			c.plainColumn(s, syntax.Span{First: order[last].First, End: order[last].End - 1}) != log.version {
+		// NULLS FIRST would take a NULL version for the greatest.
+		if last < 0 || !order[last].Descending || order[last].Direction.End-order[last].Direction.First > 1 ||
+			c.plainColumn(s, order[last].Value) != log.version {
 			return false
 		}
 		order = order[:last]
 	}
-	outer := c.readerOf(s)
-	return !slices.ContainsFunc(c.listedKey(s, order), func(t keys.Term) bool { return !log.key.Has(t) }) &&
+	outer := readerOf(s)
+	return !slices.ContainsFunc(order, func(by syntax.Order) bool { return by.Fill || !log.key.Has(keys.Column(c.plainColumn(s, by.Value))) }) &&
 		!slices.ContainsFunc(log.tombstones, func(t *tombstone.Test) bool { return outer == nil || !c.hidesAlready(outer, t) })
-}
-
-// conjuncts splits a condition at the ANDs that bind it together.
-func (d *document) conjuncts(span syntax.Span) []syntax.Span {
-	if span.Empty() {
-		return nil
-	}
-	if d.Is(span.First, "(") && d.After(span.First) == span.End &&
-		len(d.Split(d.Inside(span.First), ",")) == 1 && !d.IsSubquery(span.First) {
-		return d.conjuncts(d.Inside(span.First))
-	}
-	var parts []syntax.Span
-	first, between := span.First, false
-	for i := first; i < span.End; i = d.After(i) {
-		switch {
-		case d.IsAny(i, "OR", "?", "->", "CASE", "AS"):
-			return []syntax.Span{span}
-		case d.Is(i, "BETWEEN"):
-			between = true
-		case d.Is(i, "AND") && between:
-			between = false
-		case d.Is(i, "AND") && i > first:
-			parts, first = append(parts, d.conjuncts(syntax.Span{First: first, End: i})...), i+1
-		}
-	}
-	if first == span.First {
-		return []syntax.Span{span}
-	}
-	return append(parts, d.conjuncts(syntax.Span{First: first, End: span.End})...)
 }

@@ -60,9 +60,12 @@ func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 	taken := func(name string) bool { return d.taken[name] || body.aliasedAnywhere(name) }
 	// What WITH defines is resolved where it is used, and not at all within view().
 	defined, used, reachesOut := map[string]bool{}, map[string]bool{}, false
-	for alias, expression := range d.definitions(from) {
-		defined[alias], used[alias] = true, true
-		d.addOuterMentions(used, expression)
+	for item := range d.definitions(from) {
+		if item.Kind == syntax.Opaque {
+			return true
+		}
+		defined[item.Alias], used[item.Alias] = true, true
+		d.addOuterMentions(used, item.Span)
 	}
 	for i := a.span.First; i < a.span.End; i++ {
 		switch name := d.word(i); {

@@ -74,9 +74,8 @@ func (s *scope) extras(r *reference) []string {
 
 // isOnlyAlias reports whether a name is an alias, and nowhere the column that it hides.
 func (s *scope) isOnlyAlias(name string) bool {
-	_, aliased := s.Aliases[name]
-	expression, _ := s.aliasedExpression(s.Select, name)
-	return aliased && !s.mentions["."+name] && !s.mentionsOf(expression)[name]
+	usesColumn := func(e *syntax.Expr) bool { return s.mentionsOf(e.Span)[name] }
+	return len(s.Aliased[name]) > 0 && !s.mentions["."+name] && !slices.ContainsFunc(s.Aliased[name], usesColumn)
 }
 
 const virtualStar = "asterisk_include_virtual_columns"

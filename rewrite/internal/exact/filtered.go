@@ -48,9 +48,7 @@ func (d *document) filteredNames() map[string]bool {
 				d.filtered[anyColumn] = true
 			}
 		}
-	}
-	for i := range d.tokens {
-		if d.IsAny(i, "NATURAL", "QUALIFY") {
+		if s.Qualify != nil || slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return source.Join.Natural }) {
 			d.filtered[anyColumn] = true
 		}
 	}
@@ -83,12 +81,9 @@ func (d *document) renamesFiltered() bool {
 				return true
 			}
 		}
-		listsColumns := func(source *syntax.Source) bool {
-			return source.Span.End > source.Primary.End && d.Is(source.Span.End-1, ")")
-		}
-		listed := slices.ContainsFunc(d.Split(s.WithSpan, ","), func(item syntax.Span) bool { return d.Is(item.First+1, "(") })
-		united := d.IsAny(s.Span.End, "UNION", "INTERSECT", "EXCEPT") || d.IsAny(s.Span.End+1, "UNION", "INTERSECT", "EXCEPT")
-		if listed || slices.ContainsFunc(s.Sources, listsColumns) || united && (s.Parent != nil || d.parent != nil) {
+		listsColumns := slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return source.Renames }) ||
+			slices.ContainsFunc(s.CTEs, func(cte *syntax.CTE) bool { return cte.Renames })
+		if listsColumns || s.Query.Single() == nil && (s.Parent != nil || d.parent != nil) {
 			return true
 		}
 	}

@@ -90,7 +90,10 @@ func (rs *resolver) identifyTable(r *reference, name Name) {
 func (rs *resolver) isExpression(source *syntax.Source) bool {
 	head, qualified := rs.name(source.Span.First), source.DatabaseToken != syntax.None
 	for s := range source.Select.Scopes {
-		if aliased, found := rs.aliasedExpression(s, head); found && !qualified && !aliased.Has(source.Span.First) {
+		defines := func(e *syntax.Expr) bool {
+			return e.Alias == head && (s.ListSpan.Contains(e.Span) || s.WithSpan.Contains(e.Span)) && !e.Span.Has(source.Span.First)
+		}
+		if !qualified && slices.ContainsFunc(s.Aliased[head], defines) {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package exact
 
 import (
 	"maps"
+	"slices"
 
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -119,31 +120,16 @@ func (n *names) addOuterMentions(to map[string]bool, span syntax.Span) {
 func (n *names) mentionsIn(s *syntax.Select) map[string]bool {
 	mentions := n.mentionsOf(s.Span)
 	maps.Copy(mentions, n.called)
-	for _, expression := range n.definitions(s) {
-		n.addOuterMentions(mentions, expression)
+	for item := range n.definitions(s) {
+		n.addOuterMentions(mentions, item.Span)
 	}
 	return mentions
 }
 
-func (n *names) lambdaParameters(span syntax.Span) map[string]bool {
-	parameters := map[string]bool{}
-	for i := span.First; i < span.End; i++ {
-		if next := n.After(i); n.Is(next, "->") {
-			n.addOuterMentions(parameters, syntax.Span{First: i, End: next})
-		}
-	}
-	return parameters
-}
-
 // isParameter reports whether the text is a lambda with such a parameter.
 func (n *names) isParameter(name string) bool {
-	if n.caller == nil {
-		return false
+	declares := func(e *syntax.Expr) bool {
+		return e.Kind == syntax.Lambda && slices.ContainsFunc(e.Path, func(parameter syntax.Ident) bool { return parameter.Text == name })
 	}
-	for i := range n.tokens {
-		if n.Is(i, "->") {
-			return n.mentionsOf(syntax.Span{End: i})[name]
-		}
-	}
-	return false
+	return n.caller != nil && slices.ContainsFunc(n.bound.Exprs, declares)
 }

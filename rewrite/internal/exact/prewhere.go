@@ -24,7 +24,7 @@ func (s *scope) placePrewhere() placement {
 		return placement{}
 	case owner == nil && s.filtersAlike(nil), owner != nil && s.filtersAlike(owner.source):
 		return placement{toWhere: true}
-	case owner != nil && !s.usesAlias(s.Select, s.PrewhereSpan):
+	case owner != nil && !s.usesAlias(s.Select, s.Prewhere):
 		owner.isolated = true
 		return placement{into: owner}
 	}
@@ -46,27 +46,12 @@ func (s *scope) prewhereOwner() *reference {
 	if len(s.references) == 1 {
 		return s.references[0]
 	}
-	if s.usesAlias(s.Select, s.PrewhereSpan) {
+	if s.usesAlias(s.Select, s.Prewhere) {
 		return nil
 	}
-	parameters := s.lambdaParameters(s.PrewhereSpan)
-	for i := s.PrewhereSpan.First; i < s.PrewhereSpan.End; i++ {
-		if s.IsSubquery(i) {
-			i = s.After(i) - 1
-		}
-		if !s.IsName(i) || s.Is(i+1, "(") || parameters[s.word(i)] {
-			continue
-		}
-		name, qualifies := s.word(i), s.Is(i+1, ".")
-		for _, r := range s.references {
-			if qualifies && s.visibleName(r.source) == name {
-				return r
-			}
-		}
-		for _, r := range s.references {
-			if r.table != nil && (r.table.Has(name) || qualifies && r.table.Name.Table == name) {
-				return r
-			}
+	for _, column := range s.bound.Uses(s.Prewhere).Columns {
+		if i := slices.IndexFunc(s.references, func(r *reference) bool { return r.source == column.Source }); i >= 0 {
+			return s.references[i]
 		}
 	}
 	return nil
@@ -76,22 +61,14 @@ func (s *scope) prewhereOwner() *reference {
 // filtering their result.
 func (s *scope) filtersAlike(owner *syntax.Source) bool {
 	for _, source := range s.Sources[1:] {
-		has := func(words ...string) bool {
-			for i := source.JoinSpan.First; i < source.JoinSpan.End; i++ {
-				if s.IsAny(i, words...) {
-					return true
-				}
-			}
+		switch join := source.Join; {
+		case slices.Contains([]string{"RIGHT", "FULL", "PASTE"}, join.Kind):
 			return false
-		}
-		switch {
-		case has("RIGHT", "FULL", "PASTE"):
-			return false
-		case has("LEFT", "ASOF", "SEMI", "ANTI", "ONLY"):
+		case join.Kind == "LEFT", slices.Contains([]string{"ASOF", "SEMI", "ANTI"}, join.Strictness):
 			if owner != s.Sources[0] {
 				return false
 			}
-		case has("ANY"), !has(",", "CROSS", "ALL") && s.mayLack(Override{"join_default_strictness", "ALL"}):
+		case join.Strictness == "ANY", join.Kind != "CROSS" && join.Strictness == "" && s.mayLack(Override{"join_default_strictness", "ALL"}):
 			return false
 		}
 	}

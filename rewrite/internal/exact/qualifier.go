@@ -70,31 +70,10 @@ func (s *scope) namesColumnToo(r *reference) bool {
 			slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool { return other != r.source && s.hasColumn(other, name) }))
 }
 
-// hasColumn follows a subquery to its own sources, and says false where it cannot tell.
+// hasColumn says false where it cannot tell.
 func (d *document) hasColumn(source *syntax.Source, name string) bool {
-	if table := d.resolve().tableOf(source); table != nil {
-		return table.Has(name)
-	}
-	inner := d.queryOf(source)
-	if inner == nil || !d.spend(len(d.selects)) {
-		return false
-	}
-	return slices.ContainsFunc(d.Split(inner.ListSpan, ","), func(item syntax.Span) bool {
-		return d.word(item.End-1) == name ||
-			d.Is(item.End-1, "*") && slices.ContainsFunc(inner.Sources, func(s *syntax.Source) bool { return d.hasColumn(s, name) })
-	})
-}
-
-// queryOf returns the first SELECT of a subquery, or of one that an earlier WITH names.
-func (d *document) queryOf(source *syntax.Source) *syntax.Select {
-	for _, s := range d.selects {
-		named := source.Kind == syntax.Table && source.DatabaseToken == syntax.None && s.Span.End < source.Span.First &&
-			d.Is(s.Span.First-2, "AS") && d.word(s.Span.First-3) == d.name(source.NameToken)
-		if named || source.Kind == syntax.Subquery && s.Span.First == source.Span.First+1 {
-			return s
-		}
-	}
-	return nil
+	found, _ := d.bound.Has(source, name)
+	return found
 }
 
 func (s *scope) hasStarOver(r *reference) bool {
@@ -117,16 +96,18 @@ func (s *scope) checkSelfJoin(r *reference) *Refusal {
 	if len(aliased) == 0 || len(unaliased) == 0 || len(s.Sources) == 2 && unaliased[0] == s.Sources[0] {
 		return nil
 	}
-	for i := s.Span.First; i < s.Span.End; i++ {
-		if s.IsSubquery(i) || s.Is(i-1, "USING") {
-			i = s.After(i) - 1
-		} else if s.IsName(i) && r.table.Has(s.word(i)) && !s.IsAny(i-1, ".", "AS") && !s.IsAny(i+1, ".", "(") &&
-			!s.isAlias(s.Select, s.word(i)) {
-			return &Refusal{
-				Reason: ReasonAmbiguousName,
-				Cause: "it is joined to itself with and without an alias, and " +
-					sqltext.QuoteName(s.word(i)) + " may come from either side",
-				Remedy: "Qualify the column",
+	for e := range syntax.Walk(s.Roots()...) {
+		isUsing := slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return source.UsingSpan.Has(e.Span.First) })
+		if isUsing || e.Kind != syntax.Opaque && (e.Kind != syntax.Identifier || len(e.Path) > 1) {
+			continue
+		}
+		for _, name := range s.firstNames(e) {
+			if r.table.Has(name.Text) && !s.isAlias(s.Select, name.Text) {
+				return &Refusal{
+					Reason: ReasonAmbiguousName,
+					Cause:  "it is joined to itself with and without an alias, and " + sqltext.QuoteName(name.Text) + " may come from either side",
+					Remedy: "Qualify the column",
+				}
 			}
 		}
 	}

@@ -54,7 +54,8 @@ func (d *document) readsOnShards(s *syntax.Select, except *syntax.Source) bool {
 		}
 	}
 	return slices.ContainsFunc(s.Children, func(child *syntax.Select) bool {
-		scalar := d.IsAny(child.Span.First-2, "=", "==", "!=", "<>", "<", ">", "<=", ">=") // which this server computes
+		e := child.Query.Expr // of which this server computes a scalar one
+		scalar := e != nil && e.Parent.IsCall("equals", "notEquals", "less", "greater", "lessOrEquals", "greaterOrEquals")
 		return !child.Global && !scalar && d.readsOnShards(child, nil)
 	})
 }

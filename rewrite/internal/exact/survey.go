@@ -49,8 +49,9 @@ func (s *survey) noteTombstone() {
 
 func (t *text) hasScalarSubquery() bool {
 	return slices.ContainsFunc(t.selects, func(s *syntax.Select) bool {
-		return s.Parent != nil && t.Is(s.Span.First-1, "(") && !t.IsAny(s.Span.First-2, "IN", "AS", "ALL", "DISTINCT") &&
-			!slices.ContainsFunc(s.Parent.Sources, func(source *syntax.Source) bool { return source.Primary.Has(s.Span.First) })
+		e := s.Query.Expr
+		isSet := e != nil && e.Parent.IsCall("in", "notIn", "globalIn", "globalNotIn") && e.Parent.Args[0] != e
+		return s.Parent != nil && s.Query.Source == nil && s.Query.CTE == nil && !isSet
 	})
 }
 

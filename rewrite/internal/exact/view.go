@@ -203,8 +203,8 @@ func (e *expansion) captures(body *document) string {
 	}
 	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(syntax.Span{End: len(body.tokens)})
 	for doc, s := e.document, e.r.source.Select; doc != nil; doc, s = doc.parent, doc.within {
-		for alias := range doc.definitions(s) {
-			if mentions[alias] && (unscoped || doc.definesLambda(s, alias)) {
+		for item := range doc.definitions(s) {
+			if mentions[item.Alias] && (unscoped || item.Kind == syntax.Lambda) || item.Kind == syntax.Opaque && unscoped {
 				return "a WITH alias would replace one of its columns or functions"
 			}
 		}
