@@ -4,6 +4,7 @@ package catalog_test
 
 import (
 	"testing"
+	"time"
 
 	"chproxy-dedup/internal/testkit/proxytest"
 )
@@ -21,5 +22,16 @@ func TestANameThatAQueryStandsInForIsDeniedOnceItIsRevoked(t *testing.T) {
 			run(t, db, "REVOKE SELECT ON $."+name+" FROM "+user+"_role")
 			r.expect(t, sql, "code 497", false)
 		}
+	})
+}
+
+func TestARowPolicyOnADimensionGetsOnlyItsOwnTotals(t *testing.T) {
+	withAndWithout(t, allExact, func(t *testing.T, proxy *proxytest.Proxy) {
+		db := server.Database(t)
+		user := newUser(t, db, "SELECT ON "+db+".*")
+		run(t, db, "CREATE TABLE $.totals (tenant UInt8, site String, views UInt64) ENGINE = SummingMergeTree PARTITION BY tenant ORDER BY site",
+			"INSERT INTO $.totals VALUES (1, 'a', 5), (2, 'a', 1000)", "CREATE ROW POLICY own ON $.totals USING tenant = 1 TO "+user)
+		proxy.Clock.Advance(time.Minute)
+		overHTTP(t, proxy, user, nil).expect(t, "SELECT count(), sum(views) FROM "+db+".totals", "1\t5", false)
 	})
 }

@@ -175,3 +175,18 @@ func TestKeptStatesStopWhereTheyDoNotPay(t *testing.T) {
 		}
 	}
 }
+
+func TestKeptStatesTakeAnyNameForAColumn(t *testing.T) {
+	db, r := server.Database(t), overHTTP(t, keeping(t, allExact), "checkout", nil)
+	run(t, db, "CREATE TABLE $.t (p String, d UInt8, r UInt8, h UInt8, g UInt8, f UInt8, row UInt8, range_text UInt8, group_bytes UInt8)"+
+		" ENGINE = ReplacingMergeTree ORDER BY (p, d)"+stillParts, "INSERT INTO $.t SELECT toString(number % 5), number, 1, 1, 1, 1, 1, 1, 1 FROM numbers(50)")
+	sql := "SELECT g, count(), sum(r + h + f + row + range_text + group_bytes) FROM " + db + ".t GROUP BY g"
+	r.expect(t, sql, "1\t50\t300", false)
+	for i, column := range []string{"r", "h", "f", "row", "range_text", "group_bytes"} {
+		run(t, db, "ALTER TABLE $.t UPDATE "+column+" = 2 WHERE d = 7 SETTINGS mutations_sync = 1")
+		r.expect(t, sql, fmt.Sprint("1\t50\t", 301+i), false)
+	}
+	if updated(t, r.proxy) == 0 {
+		t.Error("no answer was an updated one")
+	}
+}

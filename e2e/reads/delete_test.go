@@ -102,6 +102,8 @@ func TestADeleteThatCannotBeCompletedIsRefusedAndRemovesNothing(t *testing.T) {
 		"DELETE FROM t WHERE k IN (SELECT k FROM t)":                         "more than 50000",
 		"DELETE FROM t WHERE rand() % 2":                                     "random",
 		"DELETE FROM t IN PARTITION 'b' WHERE s = 'b' AND k = 1":             "other partitions",
+		"DELETE FROM t IN PARTITION 'b' WHERE k = 1":                         "other partitions",
+		"ALTER TABLE t DELETE IN PARTITION 'b' WHERE v < 200":                "other partitions",
 		"ALTER TABLE t UPDATE v = 1 WHERE 0, DELETE WHERE s = 'b' AND k = 1": "other commands",
 	} {
 		l.wantRefusal(statement, "@.t", cause)
@@ -115,6 +117,23 @@ func TestADeleteThatCannotBeCompletedIsRefusedAndRemovesNothing(t *testing.T) {
 	}
 	wantRows("DELETE FROM t WHERE s = 'b' AND k < 20000", 2*(keys-20_000))
 	wantRows("DELETE FROM t WHERE (k, v) NOT IN (SELECT k, max(v) FROM t GROUP BY k)", keys-20_000)
+}
+
+func TestADeleteTakesAFloatFromItsOwnTable(t *testing.T) {
+	l := newLab(t, allExact)
+	for _, condition := range []string{"f < (SELECT avg(f) FROM t)", "f IN (SELECT min(f) FROM t)", "f IN (SELECT f FROM t WHERE k = 1 OR k > 5)"} {
+		l.fill("(k UInt8, f Float64, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k", "(1, 20, 1), (2, 9, 1)", "(1, 0.1, 2)")
+		l.wantLeft("DELETE FROM t WHERE "+condition, "(2,9,1)")
+	}
+}
+
+func TestADeleteMeansOneTimeZoneOrIsRefused(t *testing.T) {
+	l := newLab(t, allExact)
+	l.fill("(k UInt8, at DateTime, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k", "(1, 0, 1), (2, 0, 1)", "(1, 1767643200, 2), (2, 1767675600, 2)")
+	inTokyo := func(sql string) read { return l.read(sql).with("session_timezone=Asia/Tokyo") }
+	wantRefusal(t, l.proxy, "checkout", inTokyo("DELETE FROM t WHERE at = toDateTime('2026-01-06 05:00:00')"), "session_timezone")
+	wantAnswer(t, l.proxy, "checkout", inTokyo("DELETE FROM t WHERE at = '2026-01-06 05:00:00'"), "")
+	l.want("SELECT k, v FROM t", "(2,2)")
 }
 
 func TestADeleteTakesQueryParameters(t *testing.T) {

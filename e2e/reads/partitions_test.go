@@ -59,3 +59,12 @@ func TestARollupsPartitionsMeanTheSameWhateverItsReadUses(t *testing.T) {
 	l.on(server, "CREATE TABLE @.settled (id UInt8) ENGINE = ReplacingMergeTree PARTITION BY id % 2 ORDER BY id")
 	l.want("SELECT count() FROM settled", "(0)")
 }
+
+func TestAFilterSettingOnADimensionKeepsThePartitionsApart(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.totals (tenant UInt8, site String, views UInt64) ENGINE = SummingMergeTree PARTITION BY tenant ORDER BY site",
+		"INSERT INTO @.totals VALUES (1, 'a', 5), (2, 'a', 1000)")
+	for tenant, want := range map[string]string{"1": "(1,5)", "2": "(1,1000)"} {
+		l.want("SELECT count(), sum(views) FROM totals SETTINGS additional_table_filters = {'totals': 'tenant = "+tenant+"'}", want)
+	}
+}

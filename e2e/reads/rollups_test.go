@@ -83,3 +83,19 @@ func TestAViewThatIsAddedLaterIsNoticed(t *testing.T) {
 	l.proxy.Clock.Advance(catalog.MaxAge)
 	l.wantRefusal("SELECT sum(s) FROM past", "@.to_past", "reads the stored rows of @.o")
 }
+
+func TestACopyUnderAKeyThatCanChangeIsRefusedUnlessItsRuleMendsThat(t *testing.T) {
+	l := newLab(t, `  - {match: "@.recomputed", rollup: recompute}
+  - {match: "@.keyed", key: [id], version: ver}
+`+allExact)
+	l.on(server, mirrorOfOrders)
+	for name, key := range map[string]string{"by_shop": "shop, id", "recomputed": "shop, id", "keyed": "shop, id", "by_id": "id % 2, id"} {
+		l.on(server, "CREATE TABLE @."+name+" AS @.o ENGINE = ReplacingMergeTree(ver) ORDER BY ("+key+")",
+			"CREATE MATERIALIZED VIEW @.to_"+name+" TO @."+name+" AS SELECT * FROM @.o")
+	}
+	l.on(server, firstOrders, changedOrders)
+	l.wantRefusal("SELECT count() FROM by_shop", "a key that an update can change", "`key`")
+	for _, name := range []string{"recomputed", "keyed", "by_id"} {
+		l.want("SELECT id, shop FROM "+name+" ORDER BY id", "(1,'a'),(3,'b')")
+	}
+}

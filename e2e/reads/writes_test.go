@@ -143,3 +143,16 @@ func TestACopyOfALogKeepsItsHistoryOrIsRefused(t *testing.T) {
 		t.Errorf("the log holds %s, want %s", got, sortedHistory)
 	}
 }
+
+func TestADeletedRowOfOneArmRemovesNoRowOfAnother(t *testing.T) {
+	l := newLab(t, allExact)
+	const columns = "(id UInt8, _peerdb_is_deleted UInt8, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY id"
+	l.on(server, "CREATE TABLE @.live "+columns, "CREATE TABLE @.archive "+columns, "CREATE TABLE @.both "+columns,
+		"CREATE TABLE @.labelled (origin String, id UInt8, _peerdb_is_deleted UInt8, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY (origin, id)",
+		"INSERT INTO @.archive VALUES (1, 0, 2)", "INSERT INTO @.live VALUES (1, 1, 3), (2, 0, 1)")
+	const union = "SELECT * FROM live UNION ALL SELECT * FROM archive"
+	l.wantRefusal("INSERT INTO both "+union, "another arm")
+	l.want("CREATE TABLE made ENGINE = ReplacingMergeTree(v) ORDER BY id AS "+union, "")
+	l.want("SELECT id FROM made ORDER BY id", "(1),(2)")
+	l.wantStored("labelled", "INSERT INTO labelled SELECT 'l', * FROM live UNION ALL SELECT 'a', * FROM archive", "('a',1,0,2),('l',1,1,3),('l',2,0,1)")
+}

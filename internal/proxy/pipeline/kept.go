@@ -72,7 +72,7 @@ func (j *Job) shareChecked(ctx context.Context, advice answers.Advice) (Result, 
 		send := func(ctx context.Context, recording *answers.Recording) (Result, error) {
 			// On another server, the read begins again from its plan.
 			defer func(sql string, settings []statement.Setting) { j.SQL, j.Settings = sql, settings }(j.SQL, j.Settings)
-			if j.fromStates = ""; j.check != nil {
+			if j.check != nil {
 				if err := j.useStates(ctx, advice.RowsRead); err != nil {
 					return Result{}, err
 				}
@@ -103,7 +103,7 @@ func (j *Job) shareChecked(ctx context.Context, advice answers.Advice) (Result, 
 
 // makeCheck fails only if the client has cancelled. After any other failure the read runs without a check.
 func (j *Job) makeCheck(ctx context.Context, upstream *pool.Upstream) error {
-	j.check, j.source = nil, ""
+	j.check, j.source, j.fromStates = nil, "", ""
 	since := j.read.Began()
 	if len(j.read.Latest) > 0 {
 		since = j.pipeline.config.Catalog.Now()

@@ -81,7 +81,7 @@ func prepare(ctx context.Context, read Read, inserted []string) (*recipe, error)
 
 func (r *recipe) chooseLayout(ctx context.Context, read Read, s *split, terms keys.Key, inserted []string) (layout, error) {
 	sizes, err := read.askRow(ctx, catalog.Query{SQL: fmt.Sprintf(
-		"SELECT assumeNotNull((SELECT count() FROM %s WHERE %s)), uniq(g) FROM (SELECT tuple(%s) AS g%s LIMIT %d)",
+		"SELECT assumeNotNull((SELECT count() FROM %s WHERE %s)), uniq(_kept_group) FROM (SELECT tuple(%s) AS _kept_group%s LIMIT %d)",
 		r.table, r.storedFilter, list(append(s.groupValues(), "1")), s.rows(nil, "1"), groupSampleRows)})
 	if err != nil {
 		return layout{}, err

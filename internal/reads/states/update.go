@@ -29,8 +29,10 @@ type snapshot struct {
 
 // updateSQL finds the ranges whose stored rows differ from those expected, and recomputes them. All its passes see the same parts.
 // A row is a checksum of a new part, the name of a part, a dirty range, or a state.
-const updateSQL = `WITH (SELECT groupArray((p, r, h)) FROM (
-  SELECT toString(_part) AS p, CAST(tuple(%[1]s), %[2]s) AS r, sum(%[3]s) AS h FROM %[4]s WHERE _part NOT IN (%[5]s) AND %[6]s GROUP BY _part, %[1]s
+// An alias beside the table's columns needs the prefix, since it would hide a column of its name.
+const updateSQL = `WITH (SELECT groupArray((_kept_part, _kept_range, _kept_sum)) FROM (
+  SELECT toString(_part) AS _kept_part, CAST(tuple(%[1]s), %[2]s) AS _kept_range, sum(%[3]s) AS _kept_sum
+  FROM %[4]s WHERE _part NOT IN (%[5]s) AND %[6]s GROUP BY _part, %[1]s
  )) AS _kept_fresh,
  (SELECT groupArray(toString(_part)) FROM (SELECT _part, count() FROM %[4]s GROUP BY _part)) AS _kept_parts,
  (SELECT groupUniqArray(r) FROM (

@@ -35,6 +35,8 @@ const (
 	AddsUp Cause = iota + 1
 	// MissesChanges is a view that copies rows to a table with a key, and filters out some updates or drops the tombstone.
 	MissesChanges
+	// ChangesKey is a view that copies rows to a table whose key has a column that an update can change.
+	ChangesKey
 	// ReadsStored is a query that reads a table without finding its current rows.
 	ReadsStored
 	// ReadsRollup is a query that reads a table which has a fault itself.
@@ -59,6 +61,8 @@ func (f *Fault) Explain(source string) string {
 		return "adds up every row that is inserted into " + source
 	case MissesChanges:
 		return "does not pass on every update and delete of " + source
+	case ChangesKey:
+		return "copies the rows of " + source + " under a key that an update can change, which leaves the old row"
 	case ReadsRollup:
 		return "reads a rollup that counts old versions or deleted rows of " + source
 	}

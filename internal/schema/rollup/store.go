@@ -7,6 +7,7 @@ import (
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/policy"
 )
 
 // into judges what a table makes of the query's result: it may keep each row, keep a key's last one, or add them up.
@@ -28,6 +29,8 @@ func (r *reading) into(table *schema.Table) verdict {
 			deletes := f.deleted || f.repeated && f.sign != ""
 			if f.spoiled || deletes && (!passesMark || store.marks == nil && store.sign == "") {
 				r.fail(f, MissesChanges)
+			} else if f.repeated && !f.copies && f.sign == "" && r.hasChangingKey(f, table, outputs) {
+				r.fail(f, ChangesKey)
 			}
 		case f.spoiled, f.deleted && !passesMark, f.repeated && !store.parts, f.repeated && !f.parts && !f.inserted && r.trigger != nil:
 			r.fail(f, cause)
@@ -37,6 +40,24 @@ func (r *reading) into(table *schema.Table) verdict {
 	}
 	found.fault = r.fault
 	return found
+}
+
+// hasChangingKey reports whether two versions of one row can get two keys in a copy, where the later then replaces nothing.
+// A copy whose key has the version is a history, and means that.
+func (r *reading) hasChangingKey(f flow, table *schema.Table, outputs []bind.Output) bool {
+	changes := false
+	for _, term := range table.RowKey(policy.Read{Key: r.RuleOf(table).Key}) {
+		for _, o := range outputs {
+			if !slices.Contains(term.Columns, o.Name) {
+				continue
+			}
+			if f.among(o.TableUses(), []string{f.version}) {
+				return false
+			}
+			changes = changes || !f.isSteady(o.TableUses()) && !f.table.Determines(f.table.Key(), term.SQL)
+		}
+	}
+	return changes
 }
 
 // outputsFor returns the outputs that a table stores, which it takes by their names.

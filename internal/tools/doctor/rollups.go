@@ -37,6 +37,8 @@ func (c *checkup) fixOf(fault *rollup.Fault, table *catalog.Table) Fix {
 		return c.refreshInstead(fault, table)
 	case rollup.MissesChanges:
 		return Fix{Advice: "Have the view pass on every row with its tombstone, and give the table a rule for that. Then fill the table again."}
+	case rollup.ChangesKey:
+		return Fix{Advice: "Give the table's rule the source's `key` and `version`."}
 	case rollup.ReadsRollup:
 		return Fix{Advice: "Correct the rollup that it reads, and then fill this table again."}
 	default:

@@ -93,8 +93,11 @@ func (d *document) lookUpRows(query string) (constantRows, *Refusal) {
 		}
 	}
 	// A float is read exactly only as a literal, and a decimal only from a string.
-	if !strings.Contains(ownType, "Float") {
+	switch {
+	case !strings.Contains(ownType, "Float") || count == 0:
 		text = sqltext.QuoteString(text)
+	case columns == "1": // as a literal, (1.5) is no tuple
+		text = "arrayZip(" + text + ")"
 	}
 	sql := "CAST(" + text + ", " + sqltext.QuoteString(textType) + ")"
 	if textType != ownType {

@@ -71,8 +71,17 @@ func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destina
 			Cause:  "a deleted row could replace the live row of another key there",
 			Remedy: "Copy every column of the key, unchanged, into that table's key",
 		}
+	case result.mixed && slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !keepsArmsApart(l, origins) }):
+		return &Refusal{
+			Cause:  "a deleted row could replace a live one from another arm of the UNION there",
+			Remedy: "Give each arm a constant of its own, in a column of that table's key",
+		}
 	}
 	return nil
+}
+
+func keepsArmsApart(l *leaf, origins map[string]string) bool {
+	return l.keepsEveryRow() || slices.ContainsFunc(l.key(), func(term keys.Term) bool { return term.IsColumn() && origins[term.Columns[0]] == armLabel })
 }
 
 // hidesAgain reports whether a leaf of the destination hides every row that fails the test.
@@ -98,7 +107,7 @@ func (c *choice) hidesAgain(l *leaf, test *tombstone.Test, origins map[string]st
 func (c *choice) retyped(table *Table, origins map[string]string) *Table {
 	listed := Table{Name: table.Name, Engine: table.Engine, EngineFull: table.EngineFull, SortingKey: table.SortingKey}
 	for _, column := range table.AllColumns() {
-		if origin := origins[column.Name]; origin != "" {
+		if origin := origins[column.Name]; origin != "" && origin != armLabel {
 			column.Type = c.l.table.TypeOf(origin)
 		}
 		listed.Columns = append(listed.Columns, column)

@@ -1,12 +1,14 @@
 package exact
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -56,7 +58,7 @@ func (d *document) deletion() *deletion {
 // completeDelete adds to a DELETE the older versions of each key whose current row it removes.
 func (d *document) completeDelete() {
 	del := d.deletion()
-	if del == nil || d.err != nil || !slices.ContainsFunc(d.deleteConditions(), del.mayRevive) {
+	if del == nil || d.err != nil || !slices.ContainsFunc(d.deleteConditions(), del.mayRevive) && !del.cutsKeys() {
 		return
 	}
 	name := d.target()
@@ -67,6 +69,13 @@ func (d *document) completeDelete() {
 		d.record(d.waive(read, refusal))
 	}
 }
+
+// cutsKeys reports whether IN PARTITION may leave some rows of a key out, whatever the condition is.
+func (del *deletion) cutsKeys() bool {
+	return slices.ContainsFunc(del.bound.Write.Deletes, inPartition) && !del.table.Determines(del.key, del.table.PartitionKey)
+}
+
+func inPartition(command syntax.Delete) bool { return command.InPartition }
 
 // mayRevive is false for a condition that an older version passes whenever a newer one does, or that no current row passes.
 func (del *deletion) mayRevive(condition *syntax.Expr) bool {
@@ -157,6 +166,9 @@ func (del *deletion) addOlderVersions() *Refusal {
 	if refusal := del.fixConditions(); refusal != nil {
 		return refusal
 	}
+	if refusal := cmp.Or(del.checkTimeZone(), del.checkPartitions()); refusal != nil {
+		return refusal
+	}
 	identity := del.identity()
 	query, refusal := del.olderVersions(identity)
 	if refusal != nil {
@@ -168,22 +180,64 @@ func (del *deletion) addOlderVersions() *Refusal {
 	}
 	deletes := del.bound.Write.Deletes
 	last := deletes[len(deletes)-1]
-	if last.InPartition && (len(deletes) > 1 || !del.table.Determines(del.key, del.table.PartitionKey)) {
-		return &Refusal{
-			Reason: ReasonMutation,
-			Cause:  "older versions of the rows that it removes may lie in other partitions, and would be current again",
-			Remedy: "Write the partition as a condition, in place of IN PARTITION",
-		}
-	}
 	del.InsertBefore(last.Where.Outer, raw("("))
 	del.InsertAfter(last.Where.Outer, raw(") OR ("+strings.Join(identity, ", ")+") IN ("+older.sql+")"))
 	return nil
 }
 
+// checkPartitions refuses IN PARTITION if a key that passes the condition has rows in several.
+func (del *deletion) checkPartitions() *Refusal {
+	if !del.cutsKeys() {
+		return nil
+	}
+	spread, refusal := del.ask(fmt.Sprintf("SELECT toString(count()) FROM (SELECT 1 FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s)"+
+		" GROUP BY %[2]s HAVING uniqExact(_partition_id) > 1 LIMIT 1)", del.target().SQL(), strings.Join(del.keyTerms(del.key), ", "), del.condition(true)))
+	if refusal != nil || spread[0] == "0" {
+		return refusal
+	}
+	return &Refusal{
+		Reason: ReasonMutation,
+		Cause:  "older versions of the rows that it removes may lie in other partitions, and would be current again",
+		Remedy: "Write the partition as a condition, in place of IN PARTITION",
+	}
+}
+
+// checkTimeZone refuses a call that the lookup would evaluate in the session's zone, and the mutation in the server's:
+//
+//	DELETE FROM t WHERE at = toDateTime('2026-01-06 05:00:00') SETTINGS session_timezone = 'Asia/Tokyo'
+func (del *deletion) checkTimeZone() *Refusal {
+	if !del.mayHave("session_timezone") {
+		return nil
+	}
+	isTime := func(column bind.Column) bool { return del.table.Type(column.Name).Contains(datatype.Calendar) }
+	roots := del.deleteConditions()
+	for e := range syntax.Walk(roots...) {
+		if e.Kind != syntax.Opaque && (e.Kind != syntax.Call || e.IsCall(zoneless...) || del.bound.Function(e).Clock) {
+			continue
+		}
+		if used := del.bound.Uses(e).Columns; len(used) > 0 && !slices.ContainsFunc(used, isTime) {
+			continue
+		}
+		same, refusal := del.ask("SELECT toString(timezone() = serverTimezone())")
+		if refusal != nil || same[0] == "1" && len(del.clauses["session_timezone"]) == 0 {
+			return refusal
+		}
+		return &Refusal{
+			Reason: ReasonSetting,
+			Cause:  "a mutation ignores session_timezone in functions, so the older versions of the rows that it removes cannot be looked up",
+			Remedy: "Send it without session_timezone, and name the zone in each function",
+		}
+	}
+	return nil
+}
+
+// zoneless are the operators that no time zone changes.
+var zoneless = strings.Fields("and or not equals notEquals less greater lessOrEquals greaterOrEquals between notBetween in notIn tuple array")
+
 // fixConditions makes sure that the lookup and the mutation mean the same rows.
 func (del *deletion) fixConditions() *Refusal {
 	write := del.bound.Write
-	inPartition := func(command syntax.Delete) bool { return command.InPartition }
+
 	if write.Mixed || len(write.Deletes) > 1 && slices.ContainsFunc(write.Deletes, inPartition) {
 		return &Refusal{
 			Reason: ReasonMutation,

@@ -76,6 +76,13 @@ func (st stage) follow() []arrival {
 	result, query := st.result(), s.Query
 	if len(query.Arms) > 1 {
 		first := st.bound.Outputs(query.Arms[0])
+		for i, v := range result.values {
+			if v.column == armLabel {
+				result.values[i].column = ""
+			} else if !result.mixed && st.labelsArm(i) {
+				result.values[i].column = armLabel
+			}
+		}
 		result.names, result.mixed = outputNames(first), true
 		result.ordered = result.ordered && first.Positional() && len(first.List) == len(result.values)
 	}
@@ -92,6 +99,22 @@ func (st stage) follow() []arrival {
 		return []arrival{result}
 	}
 	return []arrival{{effects: effects{interacts: true}}}
+}
+
+// armLabel stands for a column that tells the rows of one arm of a UNION from those of all others.
+const armLabel = "\x00arm"
+
+// labelsArm reports whether each arm has a literal at a position, and no other has the same as the source's.
+func (st stage) labelsArm(position int) bool {
+	own, labels := st.source.Select, map[*syntax.Select]string{}
+	for _, arm := range own.Query.Arms {
+		outputs := st.bound.Outputs(arm)
+		if !outputs.Positional() || position >= len(outputs.List) || outputs.List[position].Expr == nil || !outputs.List[position].Expr.IsLiteral() {
+			return false
+		}
+		labels[arm] = st.bound.Literal(outputs.List[position].Expr)
+	}
+	return !slices.ContainsFunc(own.Query.Arms, func(arm *syntax.Select) bool { return arm != own && labels[arm] == labels[own] })
 }
 
 // passTo goes on with the sources that read a result.

@@ -2,6 +2,7 @@ package exact
 
 import (
 	"slices"
+	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
@@ -51,7 +52,7 @@ func (c *choice) dimension() string {
 	}
 	sorted := keys.Parse(table.SortingKey).Columns()
 	for _, name := range keys.Parse(table.PartitionKey).Columns() {
-		if !slices.Contains(sorted, name) && table.Type(name).Function == "" && c.readsColumn(name) {
+		if !slices.Contains(sorted, name) && table.Type(name).Function == "" && (c.readsColumn(name) || c.isFilteredOn(name)) {
 			return name
 		}
 	}
@@ -61,12 +62,24 @@ func (c *choice) dimension() string {
 // readsColumn reports whether the statement uses a column of the table, or an ALIAS column that is made from it.
 func (c *choice) readsColumn(name string) bool {
 	return slices.ContainsFunc(c.l.table.Columns, func(column Column) bool {
-		alias := c.l.table.SpellOut(column.Name)
-		if column.Name != name && (alias == nil || !slices.Contains(alias.Columns, name)) {
-			return false
-		}
-		return c.usesColumn(c.r.source, column.Name)
+		return c.isMadeFrom(column.Name, name) && c.usesColumn(c.r.source, column.Name)
 	})
+}
+
+// isFilteredOn reports whether a row policy or a filter setting reads a column. Under PARTITION BY tenant,
+// FINAL would otherwise give one tenant the totals of all.
+func (c *choice) isFilteredOn(name string) bool {
+	granted, _ := c.askAccess() // the server rejects the read as well
+	filters := append(granted.filters, RowFilter{Columns: bind.ParseRow(c.tableFilter(c.r), nil).Columns})
+	return slices.ContainsFunc(filters, func(filter RowFilter) bool {
+		return slices.ContainsFunc(filter.Columns, func(column string) bool { return c.isMadeFrom(column, name) })
+	})
+}
+
+// isMadeFrom reports whether a column, which may be qualified, is the source itself or an ALIAS that reads it.
+func (c *choice) isMadeFrom(column, source string) bool {
+	alias := c.l.table.SpellOut(column)
+	return column == source || strings.HasSuffix(column, "."+source) || alias != nil && slices.Contains(alias.Columns, source)
 }
 
 // usesColumn reports whether a SELECT names a column of its source, or a * hands it to the result or to a SELECT that uses it.

@@ -41,8 +41,12 @@ func (c *choice) planRollup() (recomputed bool, _ *Refusal) {
 		return false, nil
 	}
 	refusal := &Refusal{Reason: ReasonRollup, Cause: c.explainFault(faults[at]), Remedy: otherWaysOut}
-	if faults[at].Cause == rollup.MissesChanges {
+	switch faults[at].Cause {
+	case rollup.ChangesKey:
+		refusal.Remedy = "Give this table's rule the source's `key` and `version`. " + otherWaysOut
+	case rollup.MissesChanges:
 		refusal.Remedy = "Have the view pass on every row with its tombstone, and give this table's rule that tombstone. " + otherWaysOut
+	default:
 	}
 	obstacle := c.rollups().Obstacle(c.l.table)
 	if c.l.rule.Rollup != policy.RollupRecompute {
