@@ -44,6 +44,7 @@ func (c *checker) checkDelete(d dice) {
 		s := newScope(d, h.table)
 		remove := read{user: "default", query: query{sql: fmt.Sprintf(
 			pick(d, "DELETE FROM %s WHERE %s", "ALTER TABLE %s DELETE WHERE %s SETTINGS mutations_sync = 1"), h.name, s.condition())}}
+		control := c.control() // which is copied from the true state, before that changes
 		if _, err := c.answer(server.Endpoint, c.truth, remove); err != nil {
 			continue
 		}
@@ -55,9 +56,16 @@ func (c *checker) checkDelete(d dice) {
 		}
 		rest := c.asCheckout(query{sql: "SELECT " + s.star() + " FROM " + h.name})
 		want, _ := c.answer(server.Endpoint, c.truth, rest)
-		if got, err := c.answer(c.proxy.Endpoint, c.database, rest); err != nil || got != want {
-			c.Errorf("WRONG after %s\ngot:\n%.1500s\n%v\nwant:\n%.1500s", remove.sql, got, err, want)
+		got, err := c.answer(c.proxy.Endpoint, c.database, rest)
+		if err == nil && got == want {
+			c.counts["deletes: right"]++
+			continue
 		}
-		c.counts["deletes: run"]++
+		_, failure := c.answer(server.Endpoint, control, remove)
+		if left, _ := c.answer(server.Endpoint, control, rest); failure != nil || left != want {
+			c.counts["deletes: wrong on the server with no duplicates too"]++
+			continue
+		}
+		c.Errorf("WRONG after %s\ngot:\n%.1500s\n%v\nwant:\n%.1500s", remove.sql, got, err, want)
 	}
 }

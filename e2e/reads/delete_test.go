@@ -127,6 +127,12 @@ func TestADeleteTakesAFloatFromItsOwnTable(t *testing.T) {
 	}
 }
 
+func TestADeleteTakesBothZerosForOneKey(t *testing.T) {
+	l := newLab(t, allExact)
+	l.fill("(k Float64, s String, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k", "(-0., 'old', 1), (1, 'old', 1)", "(0, 'new', 2)")
+	l.wantLeft("DELETE FROM t WHERE s = 'new'", "(1,'old',1)")
+}
+
 func TestADeleteMeansOneTimeZoneOrIsRefused(t *testing.T) {
 	l := newLab(t, allExact)
 	l.fill("(k UInt8, at DateTime, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY k", "(1, 0, 1), (2, 0, 1)", "(1, 1767643200, 2), (2, 1767675600, 2)")

@@ -262,6 +262,16 @@ func (del *deletion) fixConditions() *Refusal {
 			}
 		}
 	}
+	hidesFloat := func(name string) bool {
+		return del.table.Type(name).Contains(datatype.Float) && !del.table.Type(name).Is(datatype.Float)
+	}
+	if del.table.Collapses() && slices.ContainsFunc(del.key.Columns(), hidesFloat) {
+		return &Refusal{
+			Reason: ReasonMutation,
+			Cause:  "its key has a float within a tuple or an array, where a lookup of older versions would tell 0 from -0",
+			Remedy: "Delete by the key",
+		}
+	}
 	described, err := del.describe("SELECT 1 FROM " + del.target().SQL())
 	if err == nil && !(access{filters: described.RowFilters}).filtersOnly(del.key) {
 		return &Refusal{
@@ -273,9 +283,12 @@ func (del *deletion) fixConditions() *Refusal {
 	return nil
 }
 
-// keyTerms are the key's, in a form that IN can match where one is NULL.
+// keyTerms are the key's, in a form that IN can match where one is NULL or -0.
 func (del *deletion) keyTerms(key keys.Key) (terms []string) {
 	for _, term := range key {
+		if term.IsColumn() && del.table.Type(term.Columns[0]).Is(datatype.Float) {
+			term.SQL = "(" + term.SQL + " + 0)"
+		}
 		if slices.ContainsFunc(term.Columns, func(name string) bool { return del.table.Type(name).Nullable }) {
 			terms = append(terms, "isNull("+term.SQL+")", fmt.Sprintf("ifNull(%s, defaultValueOfArgumentType(assumeNotNull(%[1]s)))", term.SQL))
 		} else {
