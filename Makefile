@@ -6,12 +6,13 @@ export CGO_ENABLED := 0
 
 # `make test RACE=-race` turns the race detector on, which needs a C compiler.
 RACE ?=
+PACKAGES ?= ./...
 # Tests often wait for a server, so more of them run at once than there are cores. `make lint` runs go vet.
 GOTEST = $(if $(RACE),CGO_ENABLED=1) go test -count=1 -timeout 30m -vet=off -p 4 -parallel 4 $(RACE)
 LINTER_VERSION = 2.12.2
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 CLUSTER_TEST = CLICKHOUSE_BINARY="$(abspath $(CLICKHOUSE_BINARY))" $(GOTEST) -tags cluster
-CLUSTER_RUNS = cluster-replicas cluster-queued cluster-unqueued
+CLUSTER_RUNS = cluster-replicas cluster-catalog cluster-queued cluster-unqueued
 # The insert tests that test-cluster runs with the queue on, and those that it runs with the queue off.
 QUEUED ?= .
 UNQUEUED ?= .
@@ -29,16 +30,18 @@ clickhouse:
 	go run ./internal/testkit/chtest/fetch
 
 test: clickhouse
-	$(GOTEST) ./...
+	$(GOTEST) $(PACKAGES)
 
 # Replicas, queued inserts, roles and the query cache, on the `clickhouse` executable that CLICKHOUSE_BINARY names.
 test-cluster:
 	@test -x "$(CLICKHOUSE_BINARY)" || { echo "make test-cluster needs CLICKHOUSE_BINARY, the path of a clickhouse executable"; exit 1; }
-	@$(MAKE) --no-print-directory -j3 $(CLUSTER_RUNS)
+	@$(MAKE) --no-print-directory -j4 $(CLUSTER_RUNS)
 
 # These spend most of their time waiting for the server, so they run side by side.
 cluster-replicas:
-	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster ./e2e/catalog
+	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster
+cluster-catalog:
+	$(CLUSTER_TEST) ./e2e/catalog
 	$(CLUSTER_TEST) ./internal/tools/doctor -run OnReplicas
 cluster-queued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(QUEUED)'

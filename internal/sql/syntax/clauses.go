@@ -171,7 +171,11 @@ func (b *builder) limit(span Span) {
 		b.current.Limit = limit
 		return
 	}
-	limit.By = b.roots(Span{by + 1, span.End})
+	if columns := (Span{by + 1, span.End}); b.isAll(columns) {
+		limit.By = []*Expr{b.link(b.newOpaque(columns), nil)}
+	} else {
+		limit.By = b.roots(columns)
+	}
 	b.current.LimitBy = limit
 }
 

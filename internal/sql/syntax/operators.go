@@ -165,6 +165,8 @@ func (b *builder) prefixed() *Expr {
 		return b.postfixed(b.take(Number, first+2))
 	case b.accept("-"):
 		return b.operator("negate", first, b.expression(sign))
+	case b.sees("NOT") && b.IsAny(first+1, "AND", "OR") && b.Is(first+2, "("):
+		return nil // NOT or(a, b) calls a function
 	case b.sees("NOT") && b.startsOperand(first+1):
 		b.i++
 		operand := b.expression(negation)

@@ -20,7 +20,7 @@ type serverNode struct {
 	children          []*serverNode
 }
 
-var astLine = regexp.MustCompile(`^( *)(\w+) ?(.*?)(?: \(alias (.*?)\))?(?: \(children \d+\))?$`)
+var astLine = regexp.MustCompile(`^( *)(\w+)(?: (.*?))??(?: \(alias (.*?)\))?(?: \(children \d+\))?$`)
 
 func parseAST(text string) *serverNode {
 	stack := []*serverNode{{}}
@@ -46,6 +46,9 @@ func call(name string, args ...shape) shape {
 	if (name == "tuple" || name == "array") && !slices.ContainsFunc(args, func(s shape) bool { return !isLiteral(s) }) {
 		return literal
 	}
+	if strings.EqualFold(name, "countIf") { // of count(*) FILTER (…), the server keeps the * in some spellings
+		args = slices.DeleteFunc(args, func(s shape) bool { return s.name == "matcher" })
+	}
 	return shape{name: strings.ToLower(name) + "()", args: args}
 }
 
@@ -61,6 +64,12 @@ func (n *serverNode) shape() (s shape) {
 		s.name = n.name
 	case "Subquery", "SelectWithUnionQuery":
 		s.name = "query"
+	case "ExpressionList": // which is how the server holds one of the GROUPING SETS
+		var items []shape
+		for _, item := range n.children {
+			items = append(items, item.shape())
+		}
+		s = call("tuple", items...)
 	case "Function":
 		var args []shape
 		for _, list := range n.children {
