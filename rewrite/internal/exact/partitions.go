@@ -70,7 +70,7 @@ func (c *choice) readsColumn(name string) bool {
 // FINAL would otherwise give one tenant the totals of all.
 func (c *choice) isFilteredOn(name string) bool {
 	granted, _ := c.askAccess() // the server rejects the read as well
-	filters := append(granted.filters, RowFilter{Columns: bind.ParseRow(c.tableFilter(c.r), nil).Columns})
+	filters := slices.Concat(granted.filters, []RowFilter{{Columns: bind.ParseRow(c.tableFilter(c.r), nil).Columns}})
 	return slices.ContainsFunc(filters, func(filter RowFilter) bool {
 		return slices.ContainsFunc(filter.Columns, func(column string) bool { return c.isMadeFrom(column, name) })
 	})
