@@ -30,7 +30,8 @@ func TestAMergeTableOf200TakesAHandfulOfQueries(t *testing.T) {
 		proxy.Clock.Stop()
 		count := ownQueries(t)
 		want(t, proxy.Endpoint, "dashboard", db+".all", nil)
-		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 10 {
+		// Tables that were created a moment ago have the list of materialized views read again.
+		if n := count("query NOT LIKE '%currentUser()%'"); n == 0 || n > 13 {
 			t.Errorf("%d queries", n)
 		}
 	})
