@@ -72,7 +72,7 @@ func (c *choice) overRow(source *syntax.Source, condition *syntax.Expr, columns 
 		return "", false
 	}
 	c.Tie(condition.Span)
-	return c.Copy(condition.Span, uses...).String(), true
+	return c.Copy(condition.Span, uses...).Render(c.statement), true
 }
 
 // plainColumn returns the column of a SELECT's only source that an expression is, or "".

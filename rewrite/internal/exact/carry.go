@@ -8,6 +8,7 @@ import (
 	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/sqltext"
+	"chproxy-dedup/internal/sql/syntax"
 )
 
 // A statement that writes gets the rows that its SELECT shows. Deleted rows go along only where that
@@ -71,13 +72,22 @@ func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destina
 			Cause:  "a deleted row could replace the live row of another key there",
 			Remedy: "Copy every column of the key, unchanged, into that table's key",
 		}
-	case result.mixed && slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !keepsArmsApart(l, origins) }):
+	case result.mixed && !c.readsOneTable() && slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !keepsArmsApart(l, origins) }):
 		return &Refusal{
 			Cause:  "a deleted row could replace a live one from another arm of the UNION there",
 			Remedy: "Give each arm a constant of its own, in a column of that table's key",
 		}
 	}
 	return nil
+}
+
+// readsOneTable reports whether all arms of a UNION agree on which keys are deleted, since they read the same table.
+func (c *choice) readsOneTable() bool {
+	isOther := func(source *syntax.Source) bool {
+		return source.Kind != syntax.Subquery && c.catalogTable(source) != c.r.table
+	}
+	return c.parent == nil && !slices.ContainsFunc(c.sources, isOther) &&
+		!slices.ContainsFunc(c.selects, func(s *syntax.Select) bool { return len(s.Sources) == 0 })
 }
 
 func keepsArmsApart(l *leaf, origins map[string]string) bool {

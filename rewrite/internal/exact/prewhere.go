@@ -3,6 +3,7 @@ package exact
 import (
 	"slices"
 
+	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -52,6 +53,14 @@ func (s *scope) prewhereOwner() *reference {
 	for _, column := range s.bound.Uses(s.Prewhere).Columns {
 		if i := slices.IndexFunc(s.references, func(r *reference) bool { return r.source == column.Source }); i >= 0 {
 			return s.references[i]
+		}
+	}
+	// The binder leaves database.table.column open in a self-join, where the server takes the copy without an alias.
+	for _, e := range bind.InTextOrder(s.Prewhere) {
+		for _, r := range s.references {
+			if len(e.Path) == 3 && r.table != nil && r.source.Alias.Absent() && r.table.Name == (Name{Database: e.Path[0].Text, Table: e.Path[1].Text}) {
+				return r
+			}
 		}
 	}
 	return nil
