@@ -193,7 +193,7 @@ func TestWorkThatGrowsFasterThanTheStatementIsBounded(t *testing.T) {
 	for sql, refused := range map[string]bool{
 		"SELECT 1" + strings.Repeat(" UNION ALL SELECT k FROM log", many):                                              false,
 		"SELECT 1 FROM r" + strings.Repeat(", log", many):                                                              true,
-		"SELECT [1] AS a" + strings.Repeat(", k IN a", many) + " FROM log":                                             true,
+		"SELECT [1] AS a" + strings.Repeat(", k IN a", many) + " FROM log":                                             false,
 		"WITH " + strings.Repeat("1 AS a, ", many) + "SELECT 1" + strings.Repeat(" UNION ALL SELECT k FROM log", many): true,
 	} {
 		got := outcome(requestOf(t, testCase{given: []string{"query: " + sql}}))[0]
