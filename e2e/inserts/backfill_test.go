@@ -205,6 +205,7 @@ func TestHistoryThatNeverAnswersDelaysOneInsertAndLosesNoReload(t *testing.T) {
 					return len(chunk.Data), false
 				}
 			})
+			f.proxy.Clock.SetGrace(0)
 			f.insert(hundred, hundred.into("other"))
 			f.run("DELETE FROM $.t WHERE 1")
 			f.insert(hundred)
@@ -271,5 +272,29 @@ func TestOccasionalInsertListsNoMutationsOrPartsOnAQuietServer(t *testing.T) {
 	}
 	f.exec("DELETE FROM $.t WHERE 1")
 	occasional(0)
+	f.expectRows("t", 100)
+}
+
+func TestInsertThatWentInDoubtOfRemovalsIsStillKnownToItsRetries(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, false, server)
+	var broken atomic.Bool
+	broken.Store(true)
+	f.serveBehindLink("").filter(func() chtest.Filter {
+		return func(chunk chtest.Chunk) (int, bool) {
+			if at := bytes.Index(chunk.Data, []byte("mutation_id")); at >= 0 && chunk.ToServer && broken.Load() {
+				chunk.Data[at] = 'x'
+			}
+			return len(chunk.Data), false
+		}
+	})
+	f.insert(hundred)
+	f.expectMetric(1, "inserts_unprotected_total", "reason=removals_unknown")
+	broken.Store(false)
+	f.insert(hundred, hundred)
+	f.expectRows("t", 100)
+
+	f.run("DELETE FROM $.t WHERE 1")
+	f.insert(hundred, hundred)
 	f.expectRows("t", 100)
 }

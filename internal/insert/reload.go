@@ -35,7 +35,7 @@ func (s *sealed) lostRowsSince(ctx context.Context, at systables.Source, earlier
 	if earlier.removals.Marks == now.Marks {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*removals.Patience)
+	ctx, cancel := context.WithTimeout(ctx, s.planner.catalog.Lookups().Patience(2*removals.Patience))
 	defer cancel()
 	removed, known := s.planner.removals.Between(ctx, at, earlier.removals, now)
 	if !known || len(removed) == 0 {

@@ -118,7 +118,7 @@ func (s *sealed) chooseToken(ctx context.Context, at systables.Source) string {
 	switch s.kind {
 	case contentToken:
 		s.identity.Removals = mine.removals.Marks
-		mine.token = s.identity.Token()
+		mine.token, mine.inDoubt = s.identity.Token(), mine.removals.InDoubt
 	case newWrite:
 		mine.token = token.Request()
 	default:
@@ -130,11 +130,11 @@ func (s *sealed) chooseToken(ctx context.Context, at systables.Source) string {
 		}
 		if earlier != nil && mine.removals.InDoubt {
 			// The server is likely down. Once it is back, the next retry can still take the earlier token.
-			s.verdict.inDoubt = s.kind == contentToken
+			s.verdict.inDoubt = mine.inDoubt
 			return mine.token
 		}
 		if earlier = s.planner.retries.record(s.open, cmp.Or(earlier, s.sending), mine); earlier == nil {
-			s.sending, s.verdict.inDoubt = mine, mine.removals.InDoubt && s.kind == contentToken
+			s.sending, s.verdict.inDoubt = mine, mine.inDoubt
 			return mine.token
 		}
 	}
@@ -146,9 +146,11 @@ type sending struct {
 	removals        removals.State
 	graph           *Graph
 	fields          formats.Fields
+	// inDoubt is set for a content token that was derived while removals were unknown. No later insert derives it again.
+	inDoubt bool
 }
 
-// attempt is an insert whose success has not reached a writer yet.
+// attempt is an insert whose success has not reached a writer yet, or whose token was in doubt.
 type attempt struct {
 	key         string
 	user, table string
@@ -243,7 +245,7 @@ func (r *retries) end(a *attempt, w *writer, sent, arrived bool) {
 		return
 	}
 	a.writer, a.sent, a.expires = nil, a.sent || sent, r.now().Add(retryPeriod)
-	if a.sent && !arrived {
+	if a.sent && (!arrived || a.sending != nil && a.sending.inDoubt) {
 		return
 	}
 	equal, _ := r.attempts.Peek(a.key)

@@ -128,7 +128,7 @@ func (t *Tracker) State(ctx context.Context, at systables.Source, tables []Table
 	if len(tables) == 0 {
 		return state
 	}
-	s, deadline := t.source(at), time.Now().Add(Patience)
+	s, deadline := t.source(at), time.Now().Add(t.catalog.Lookups().Patience(Patience))
 	histories := s.use(tables, state.at)
 	sure := s.await(ctx, &s.ofTables, deadline, func() bool {
 		return !slices.ContainsFunc(histories, func(h *history) bool { return !s.isCurrent(h, notBefore) })
@@ -210,7 +210,7 @@ func (s *source) await(ctx context.Context, l *lookup, deadline time.Time, done 
 		}
 		waiting, cancel := context.WithDeadline(ctx, deadline)
 		_, err := s.lookups.Get(waiting, l, time.Time{}, func(ctx context.Context) (struct{}, error) {
-			s.setOverdue(l, time.Now().Add(Patience))
+			s.setOverdue(l, time.Now().Add(s.catalog.Lookups().Patience(Patience)))
 			defer s.setOverdue(l, time.Time{})
 			return struct{}{}, l.run(ctx)
 		})

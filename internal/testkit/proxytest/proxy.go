@@ -120,6 +120,7 @@ func Start(t testing.TB, rules string, upstreams ...chtest.Endpoint) *Proxy {
 	instance := newInstance(t, rules, upstreams)
 	log := slog.New(slog.NewTextHandler(&instance.logs, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	clock := new(memo.Clock)
+	clock.SetGrace(chtest.Patience / 2)
 	running, err := server.Listen(server.Options{PolicyFile: instance.PolicyFile, Version: "test", Log: log, Clock: clock})
 	if err != nil {
 		t.Fatal(err)
