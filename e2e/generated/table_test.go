@@ -92,6 +92,8 @@ type table struct {
 	settings  []string
 	tombstone tombstone
 	rule      []string
+	// copies, if set, makes that many neighbouring keys of each one that is written.
+	copies int
 	// found are some current rows, with the values of the indexed columns. An engine may have made them of several.
 	found []row
 }
@@ -288,6 +290,10 @@ func (t *table) insert(into string, rows []row, settings string) string {
 		}
 		tuples = append(tuples, "("+strings.Join(literals, ", ")+")")
 	}
-	return fmt.Sprintf("INSERT INTO %s SETTINGS %s SELECT %s FROM format(Values, $$%s$$, $$%s$$)",
-		into, settings, strings.Join(values, ", "), strings.Join(structure, ", "), strings.Join(tuples, ", "))
+	copied := ""
+	if t.copies > 0 {
+		values[0], copied = fmt.Sprintf("k * %d + nth", t.copies), fmt.Sprintf(" ARRAY JOIN range(%d) AS nth", t.copies)
+	}
+	return fmt.Sprintf("INSERT INTO %s SETTINGS %s SELECT %s FROM format(Values, $$%s$$, $$%s$$)%s",
+		into, settings, strings.Join(values, ", "), strings.Join(structure, ", "), strings.Join(tuples, ", "), copied)
 }

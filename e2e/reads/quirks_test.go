@@ -54,3 +54,26 @@ func TestRewrittenSQLGetsTheRoomThatItNeeds(t *testing.T) {
 	l.want(fiveTimes, "(5)")
 	wantRefusal(t, l.proxy, "viewer", l.read(fiveTimes), "max_query_size from 262144")
 }
+
+func TestAFilterOnANullMapFindsThePartitionOfNull(t *testing.T) {
+	l := newLab(t, `  - {match: "@.log", freshness: exact, key: [k], version: v}`+"\n")
+	l.on(server, "CREATE TABLE @.log (k Nullable(UInt8), v UInt8) ENGINE = MergeTree PARTITION BY k ORDER BY k SETTINGS allow_nullable_key = 1",
+		"INSERT INTO @.log VALUES (NULL, 1), (NULL, 2), (1, 3)")
+	for _, user := range []string{"checkout", "viewer"} {
+		wantAnswer(t, l.proxy, user, l.read("SELECT v FROM log WHERE k.null = 1"), "(2)")
+	}
+}
+
+func TestASkipIndexBringsBackNoOldRowOfANaNKey(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k Float64, v UInt8, INDEX by_k k TYPE minmax) ENGINE = ReplacingMergeTree(v) ORDER BY k",
+		"SYSTEM STOP MERGES @.t", "INSERT INTO @.t VALUES (1, 1), (nan, 1)", "INSERT INTO @.t VALUES (inf, 2), (nan, 2)")
+	l.want("SELECT v FROM t WHERE k NOT IN (inf, 2) ORDER BY k", "(1),(2)")
+}
+
+func TestAMaterializedColumnCanBeReadWhileTheTombstoneHasAPendingUpdate(t *testing.T) {
+	l := newLab(t, `  - {match: "@.t", freshness: exact, deleted: gone}`+"\n")
+	l.on(server, "CREATE TABLE @.t (k UInt8, at DateTime, gone UInt8, day Date MATERIALIZED toDate(at)) ENGINE = ReplacingMergeTree ORDER BY k",
+		"SYSTEM STOP MERGES @.t", "INSERT INTO @.t VALUES (1, '2026-01-01', 0), (2, '2026-01-02', 0)", "ALTER TABLE @.t UPDATE gone = 1 WHERE k = 1 SETTINGS mutations_sync = 0")
+	l.want("SELECT day FROM t SETTINGS apply_mutations_on_fly = 1", "('2026-01-02')")
+}

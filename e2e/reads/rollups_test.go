@@ -99,3 +99,13 @@ func TestACopyUnderAKeyThatCanChangeIsRefusedUnlessItsRuleMendsThat(t *testing.T
 		l.want("SELECT id, shop FROM "+name+" ORDER BY id", "(1,'a'),(3,'b')")
 	}
 }
+
+func TestACopyWhoseKeyOnlyLooksLikeItsSourcesIsRefused(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.o (id UInt8, at DateTime, paid DateTime, v UInt8) ENGINE = ReplacingMergeTree(v) ORDER BY (toDate(at), id)",
+		"CREATE TABLE @.same AS @.o", "CREATE MATERIALIZED VIEW @.to_same TO @.same AS SELECT * FROM @.o",
+		"CREATE TABLE @.renamed AS @.o", "CREATE MATERIALIZED VIEW @.to_renamed TO @.renamed AS SELECT id, paid AS at, v FROM @.o",
+		"INSERT INTO @.o VALUES (1, '2026-01-01', '2026-01-02', 1)", "INSERT INTO @.o VALUES (1, '2026-01-01', '2026-01-03', 2)")
+	l.want("SELECT count() FROM same", "(1)")
+	l.wantRefusal("SELECT count() FROM renamed", "a key that an update can change")
+}

@@ -155,4 +155,9 @@ func TestADeletedRowOfOneArmRemovesNoRowOfAnother(t *testing.T) {
 	l.want("CREATE TABLE made ENGINE = ReplacingMergeTree(v) ORDER BY id AS "+union, "")
 	l.want("SELECT id FROM made ORDER BY id", "(1),(2)")
 	l.wantStored("labelled", "INSERT INTO labelled SELECT 'l', * FROM live UNION ALL SELECT 'a', * FROM archive", "('a',1,0,2),('l',1,1,3),('l',2,0,1)")
+	l.wantRefusal("INSERT INTO labelled SELECT 1, * FROM live UNION ALL SELECT 1.0, * FROM archive", "another arm")
+
+	const shifted = "SELECT * FROM live UNION ALL SELECT toUInt8(id - 1), _peerdb_is_deleted, v FROM live"
+	l.want("CREATE TABLE shifted ENGINE = ReplacingMergeTree(v) ORDER BY id AS "+shifted, "")
+	l.want("SELECT id FROM shifted ORDER BY id", "(1),(2)")
 }

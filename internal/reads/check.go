@@ -30,7 +30,7 @@ type State struct {
 // Check asks a server for the state of the dependencies, by lookups that began after since. The
 // caller's concurrent reads share them. An error is an *Unkeepable, or a failure of the server.
 func (d *Dependencies) Check(ctx context.Context, upstream *pool.Upstream, since time.Time) (*State, error) {
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, d.plan.catalog.Lookups().Patience(checkPatience))
 	defer cancel()
 	askers, err := d.askers(ctx)
 	if err != nil {

@@ -71,7 +71,7 @@ var orderedFunctions = regexp.MustCompile(`(?i)^(any|first_value|last_value|nth_
 func (r *Read) DependsOnRowOrder() bool {
 	last := r.finalLimit()
 	return slices.ContainsFunc(r.queries(), func(b *bind.Binder) bool {
-		return slices.ContainsFunc(b.Calls, func(call syntax.Use) bool { return orderedFunctions.MatchString(call.Name) }) ||
+		return slices.ContainsFunc(b.Calls, func(call syntax.Use) bool { return orderedFunctions.MatchString(call.Name.Text) }) ||
 			slices.ContainsFunc(b.Sources, picksRows) ||
 			slices.ContainsFunc(b.Selects, func(s *syntax.Select) bool {
 				return s.Limit != nil && s != last || s.LimitBy != nil || len(s.Rest) > 0 || hasRowsFrame(b, s)

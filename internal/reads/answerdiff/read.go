@@ -93,7 +93,7 @@ func (l *loader) bind(statement *syntax.Statement, database string) (*bind.Binde
 	}
 	var functions []string
 	for _, call := range statement.Calls {
-		functions = append(functions, call.Name)
+		functions = append(functions, call.Name.Text)
 	}
 	for _, source := range statement.Sources {
 		switch source.Kind {

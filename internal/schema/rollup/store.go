@@ -54,10 +54,21 @@ func (r *reading) hasChangingKey(f flow, table *schema.Table, outputs []bind.Out
 			if f.among(o.TableUses(), []string{f.version}) {
 				return false
 			}
-			changes = changes || !f.isSteady(o.TableUses()) && !f.table.Determines(f.table.Key(), term.SQL)
+			followsKey := keepsName(o) && f.table.Determines(f.table.Key(), term.SQL)
+			changes = changes || !f.isSteady(o.TableUses()) && !followsKey
 		}
 	}
 	return changes
+}
+
+// keepsName reports whether an output is a table's column of the same name, so that a term means the same in both tables.
+func keepsName(o bind.Output) bool {
+	column, unchanged := o.Unchanged()
+	if !unchanged {
+		return false
+	}
+	origin := column.Origin()
+	return len(origin) > 0 && origin[len(origin)-1].Name == o.Name
 }
 
 // outputsFor returns the outputs that a table stores, which it takes by their names.

@@ -33,8 +33,12 @@ func (b *Binder) qualifiedSource(s *syntax.Select, path []string) (found *syntax
 	matches := 0
 	for _, source := range s.Sources {
 		isTable := source.Kind == syntax.Table
-		switch {
-		case isTable && len(path) > 1 && b.NameOf(source.Name) == path[1] && b.databaseOf(source) == path[0]:
+		switch spelt := isTable && len(path) > 1 && b.NameOf(source.Name) == path[1] && b.databaseOf(source) == path[0]; {
+		case spelt && parts == 2 && found.Alias.Absent() != source.Alias.Absent(): // of a table's two copies, it means the one without an alias
+			if source.Alias.Absent() {
+				found = source
+			}
+		case spelt:
 			found, parts, matches = source, 2, matches+1
 		case b.VisibleName(source) == path[0], isTable && b.NameOf(source.Name) == path[0]:
 			found, parts, matches = source, 1, matches+1

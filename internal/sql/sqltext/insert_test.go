@@ -27,7 +27,7 @@ var inserts = []struct {
 	{"INSERT INTO t (format, values) FORMAT TSV ", "-- a\tb", InsertClause{Table: table, Columns: []string{"format", "values"}, Format: "TSV"}},
 	{"INSERT INTO t (* EXCEPT (a)) FORMAT TSV\n", "SETTINGS a = 1", InsertClause{Table: table, ColumnPattern: true, Format: "TSV"}},
 	{"INSERT INTO t SETTINGS a = 'VALUES', b FORMAT Native", "", InsertClause{
-		Table: table, Settings: []Setting{{Name: "a", Value: "VALUES"}, {Name: "b", Value: "1"}}, Format: "Native",
+		Table: table, Settings: []Setting{{Name: "a", Value: "VALUES"}, {Name: "b", Value: "1", Alone: true}}, Format: "Native",
 	}},
 	{"INSERT INTO FUNCTION file('f', CSV) PARTITION BY f(a) FORMAT CSV\n", "1", InsertClause{Function: "file", Format: "CSV"}},
 	{"INSERT INTO t FROM INFILE 'f' COMPRESSION 'gzip' FORMAT CSV", "", InsertClause{Table: table, FromFile: true, Format: "CSV"}},

@@ -27,14 +27,32 @@ func (t *Text) MayName(name string) bool {
 	return false
 }
 
-// HasStringWith reports whether the value of any string literal contains part.
-func (t *Text) HasStringWith(part string) bool {
+// Strings returns the value of each string literal.
+func (t *Text) Strings() (values []string) {
 	for i, token := range t.Tokens {
-		if token.Kind == String && strings.Contains(t.Value(i), part) {
-			return true
+		if token.Kind == String {
+			values = append(values, t.Value(i))
 		}
 	}
-	return false
+	return values
+}
+
+// HasStringWith reports whether the value of any string literal contains part.
+func (t *Text) HasStringWith(part string) bool {
+	return slices.ContainsFunc(t.Strings(), func(value string) bool { return strings.Contains(value, part) })
+}
+
+// ReplaceWord returns the text with other SQL wherever it has a word unquoted.
+func (t *Text) ReplaceWord(word, with string) string {
+	var replaced strings.Builder
+	var copied int32
+	for i, token := range t.Tokens {
+		if t.Raw(i) == word {
+			replaced.WriteString(t.SQL[copied:token.Start] + with)
+			copied = token.End
+		}
+	}
+	return replaced.String() + t.SQL[copied:]
 }
 
 // EndsInvalid reports that the last token is none that the server accepts, such as a quote that is not closed.

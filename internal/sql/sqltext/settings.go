@@ -8,6 +8,7 @@ type Setting struct {
 	Value   string
 	Default bool // the value is the keyword DEFAULT
 	Param   bool // Value is the name of a query parameter
+	Alone   bool // the name has no = and no value
 	// First and Last index the value's tokens, or the name's if it stands alone.
 	First, Last int
 }
@@ -47,6 +48,7 @@ func (t *Text) settingAt(i int) Setting {
 	}
 	setting := Setting{Name: string(name), Value: "1", First: i, Last: i}
 	if !t.IsAny(i+1, "=", "==") {
+		setting.Alone = true
 		return setting
 	}
 	first := i + 2

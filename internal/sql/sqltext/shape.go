@@ -43,7 +43,8 @@ func (t *Text) HasKeyword(word string) bool {
 // Placeholder is one {name:Type} in a text.
 type Placeholder struct {
 	Name, Type string
-	start, end int32
+	// First and Last index its braces.
+	First, Last int
 }
 
 // Placeholders lists the query parameters in order, as often as each is written.
@@ -54,7 +55,7 @@ func (t *Text) Placeholders() (found []Placeholder) {
 		}
 		if last := t.Closing(i); last < len(t.Tokens) {
 			kind := strings.TrimSpace(t.SQL[t.At(i+2).End:t.At(last).Start])
-			found, i = append(found, Placeholder{t.Value(i + 1), kind, t.At(i).Start, t.At(last).End}), last
+			found, i = append(found, Placeholder{t.Value(i + 1), kind, i, last}), last
 		}
 	}
 	return found
@@ -65,8 +66,8 @@ func (t *Text) FillPlaceholders(with func(Placeholder) string) string {
 	var filled strings.Builder
 	var copied int32
 	for _, p := range t.Placeholders() {
-		filled.WriteString(t.SQL[copied:p.start] + with(p))
-		copied = p.end
+		filled.WriteString(t.SQL[copied:t.At(p.First).Start] + with(p))
+		copied = t.At(p.Last).End
 	}
 	return filled.String() + t.SQL[copied:]
 }

@@ -76,6 +76,9 @@ func (b *builder) link(e, parent *Expr) *Expr {
 	if e.Query != nil {
 		e.Query.Expr = e
 	}
+	if e.Source != nil {
+		e.Source.Join.Global = parent.IsCall("globalIn", "globalNotIn")
+	}
 	if e.Kind == Opaque {
 		b.opaque = append(b.opaque, e)
 	}
@@ -100,7 +103,7 @@ func (b *builder) addAlias(name string, e *Expr) {
 // addOpaqueAliases files the aliases that only the first pass has seen.
 func (b *builder) addOpaqueAliases() {
 	slices.SortFunc(b.opaque, func(x, y *Expr) int { return cmp.Compare(x.Span.First, y.Span.First) })
-	for name, token := range b.current.Aliases {
+	for name, token := range b.current.aliasTokens {
 		at, _ := slices.BinarySearchFunc(b.opaque, token+1, func(e *Expr, i int) int { return cmp.Compare(e.Span.First, i) })
 		if at > 0 && b.opaque[at-1].Span.Has(token) {
 			b.addAlias(name, b.opaque[at-1])

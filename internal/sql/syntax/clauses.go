@@ -12,7 +12,7 @@ func (b *builder) selects() {
 }
 
 func (b *builder) clauses(s *Select) {
-	for _, span := range s.DefinitionSpans {
+	for _, span := range s.definitions {
 		s.With = append(s.With, b.root(span))
 	}
 	s.Items = b.linkAll(b.list(b.beforeOffset(s.ListSpan), true))
@@ -58,7 +58,7 @@ func (b *builder) source(source *Source) {
 		inside = b.Inside(source.Primary.First)
 	case Function:
 		inside = b.Inside(source.Name.Span.End)
-		if b.queryFills(inside) && b.Is(source.NameToken, "view") {
+		if b.queryFills(inside) && b.Is(source.Name.Span.First, "view") {
 			break
 		}
 		source.Args, inside = b.roots(inside), Span{}

@@ -72,8 +72,8 @@ func (p *parser) withItem(name, end int) int {
 	declared.Query.CTE = declared
 	p.current.CTEs = append(p.current.CTEs, declared)
 	for _, source := range p.Sources[earlier:] {
-		if source.Kind == Table && source.DatabaseToken == None && p.Value(source.NameToken) != p.Value(name) {
-			declared.uses = append(declared.uses, p.Value(source.NameToken))
+		if source.Kind == Table && source.Database.Absent() && source.Name.Text != p.Value(name) {
+			declared.uses = append(declared.uses, source.Name.Text)
 		}
 	}
 	if p.current.ctes == nil {
@@ -89,7 +89,7 @@ func (p *parser) withItem(name, end int) int {
 func (p *parser) definition(first, end int) int {
 	item := Span{first, p.expression(first, end, inItem)}
 	if !item.Empty() {
-		p.current.DefinitionSpans = append(p.current.DefinitionSpans, item)
+		p.current.definitions = append(p.current.definitions, item)
 	}
 	return item.End
 }
@@ -182,7 +182,7 @@ func (s *Statement) Rebinds(source *Source, name string) bool {
 	for scope := range source.Select.Scopes {
 		for holder, declared := range scope.ctes {
 			usesHolder := func(use *Source) bool {
-				return use.Kind == Table && use.DatabaseToken == None && s.Value(use.NameToken) == holder &&
+				return use.Kind == Table && use.Database.Absent() && use.Name.Text == holder &&
 					use.Binding(holder) != Unbound && use.Binding(name) != Unbound && !use.reaches(scope, name)
 			}
 			if declared.body.Has(source.Span.First) && holder != name && slices.ContainsFunc(s.Sources, usesHolder) {
@@ -227,7 +227,7 @@ func (s *Statement) reachedOnlyFrom(scope *Select, source *Source, passed map[st
 		}
 		passed[holder] = true
 		return !slices.ContainsFunc(s.Sources, func(use *Source) bool {
-			mayUse := use.Kind == Table && use.DatabaseToken == None && (s.Value(use.NameToken) == holder || s.IsParam(use.NameToken))
+			mayUse := use.Kind == Table && use.Database.Absent() && (use.Name.Text == holder || use.Name.Param)
 			return mayUse && !s.reachedOnlyFrom(scope, use, passed)
 		})
 	}

@@ -80,7 +80,7 @@ func (p *parser) source(join Span, end int) int {
 	if first >= end {
 		return first
 	}
-	source := &Source{Select: p.current, JoinSpan: join, Join: p.joinAt(join), DatabaseToken: None, NameToken: None, AliasToken: None}
+	source := &Source{Select: p.current, JoinSpan: join, Join: p.joinAt(join)}
 	p.Sources = append(p.Sources, source)
 	p.current.Sources = append(p.current.Sources, source)
 
@@ -91,7 +91,7 @@ func (p *parser) source(join Span, end int) int {
 	source.Primary = Span{first, i}
 
 	i = p.alias(source, i)
-	source.FinalAfter = i - 1
+	source.Named = Span{first, i}
 	i = p.columnList(i)
 	if p.Is(i, "FINAL") {
 		source.Final, i = true, i+1
@@ -105,7 +105,7 @@ func (p *parser) source(join Span, end int) int {
 	}
 	source.Stream = p.Is(i, "STREAM")
 	source.Span = Span{first, min(p.columnList(i), end)}
-	source.Renames = p.Is(source.FinalAfter+1, "(") && source.Span.Has(source.FinalAfter+1) || source.Span.End > i
+	source.Renames = p.Is(source.Named.End, "(") && source.Span.Has(source.Named.End) || source.Span.End > i
 	return source.Span.End
 }
 
@@ -122,19 +122,17 @@ func (p *parser) primary(source *Source, i int) int {
 	case !p.Is(i, "("):
 		return i
 	}
-	source.Kind, source.ArgSpans = Function, p.Split(p.Inside(i), ",")
-	p.tableFunction(source.NameToken, i)
+	source.Kind = Function
+	p.tableFunction(source.Name.Span.First, i)
 	return p.After(i)
 }
 
 func (p *parser) tableName(source *Source, i int) int {
-	source.NameToken, i = i, p.After(i)
-	if p.Is(i, ".") {
-		source.DatabaseToken, source.NameToken, i = source.NameToken, i+1, p.After(i+1)
-		source.Database = p.identAt(source.DatabaseToken)
+	if next := p.After(i); p.Is(next, ".") {
+		source.Database, i = p.identAt(i), next+1
 	}
-	source.Name = p.identAt(source.NameToken)
-	return i
+	source.Name = p.identAt(i)
+	return p.After(i)
 }
 
 // tableFunction reads the arguments of a table function, for their subqueries.
@@ -170,7 +168,7 @@ func (p *parser) alias(source *Source, i int) int {
 		p.Is(i, "COMMENT") && p.At(i+1).Kind == sqltext.String:
 		return i
 	}
-	source.AliasToken, source.Alias = i, p.identAt(i)
+	source.Alias = p.identAt(i)
 	return p.After(i)
 }
 

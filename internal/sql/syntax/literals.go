@@ -42,21 +42,6 @@ func (s *Statement) Literal(e *Expr) string {
 	return text
 }
 
-// Names returns every word and quoted name in a span, and the parameters that stand for names.
-// It is for text that may be opaque: a column that it uses without a matcher or a SQL function is among them.
-func (s *Statement) Names(span Span) []Ident {
-	var names []Ident
-	for i := span.First; i < span.End; i++ {
-		if s.isIdent(i) {
-			names = append(names, s.identAt(i))
-		}
-		if s.IsParam(i) {
-			i = s.After(i) - 1
-		}
-	}
-	return names
-}
-
 func (s *Statement) isLiteral(i int) bool {
 	kind := s.At(i).Kind
 	return kind == sqltext.String || kind == sqltext.Number

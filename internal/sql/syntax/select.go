@@ -80,18 +80,16 @@ type Select struct {
 
 	// The clauses, without their keywords.
 	WithSpan, ListSpan, FromSpan, PrewhereSpan, WhereSpan, GroupBySpan, HavingSpan, OrderBySpan, LimitSpan Span
-	// DefinitionSpans are the items of WITH that are expressions, with their aliases.
-	DefinitionSpans []Span
-	// Aliases maps the alias of each expression to its token. It may hold
-	// keywords too, where one stands in an alias's place.
-	Aliases map[string]int
-	// StarTokens are the asterisks that stand for columns.
-	StarTokens []int
-	// MatcherTokens are the last tokens of COLUMNS('pattern') and * LIKE 'pattern'.
-	MatcherTokens []int
-	// PathTokens are the first tokens of the dotted names.
-	PathTokens []int
+	// These three are also found within opaque nodes. Stars are the asterisks that stand for columns.
+	Stars []Star
+	// Patterns are each COLUMNS('pattern') and * LIKE 'pattern'.
+	Patterns   []Span
+	Qualifiers []Qualifier
 
+	// definitions are the items of WITH that are expressions, with their aliases.
+	definitions []Span
+	// aliasTokens may hold keywords too, where one stands in an alias's place.
+	aliasTokens map[string]int
 	// rareClauses are the remaining clauses, each with its keyword.
 	rareClauses []Span
 	ctes        map[string]*CTE

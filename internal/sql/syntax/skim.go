@@ -126,9 +126,9 @@ func (p *parser) operand(i, next int) bool {
 	case p.IsAny(i, prefixWords...):
 		return !p.IsAny(next, clauseWords...) && !p.IsAny(next, infixWords...) || p.Is(next, "WHEN")
 	case p.Is(next, "("), p.passesFunction(i):
-		p.Calls = append(p.Calls, Use{p.Value(i), i, p.current})
-	case p.Is(next, ".") && p.current != nil:
-		p.current.PathTokens = append(p.current.PathTokens, i)
+		p.Calls = append(p.Calls, Use{p.identAt(i), p.current})
+	case p.Is(next, "."):
+		p.qualifier(i)
 	}
 	return false
 }
@@ -144,22 +144,42 @@ func (p *parser) passesFunction(i int) bool {
 
 func (p *parser) addAlias(i int) {
 	if s := p.current; s != nil {
-		if s.Aliases == nil {
-			s.Aliases = map[string]int{}
+		if s.aliasTokens == nil {
+			s.aliasTokens = map[string]int{}
 		}
-		s.Aliases[p.Value(i)], s.ParamAlias = i, s.ParamAlias || p.IsParam(i)
+		s.aliasTokens[p.Value(i)], s.ParamAlias = i, s.ParamAlias || p.IsParam(i)
 	}
 }
 
 func (p *parser) matcher(i int) {
-	if pattern := i + 2; p.current != nil && p.At(pattern).Kind == sqltext.String && p.IsMatcher(i) {
-		p.current.MatcherTokens = append(p.current.MatcherTokens, max(pattern, p.After(i+1)-1))
+	if pattern := i + 2; p.current != nil && p.At(pattern).Kind == sqltext.String && p.isMatcher(i) {
+		p.current.Patterns = append(p.current.Patterns, Span{i, max(pattern+1, p.After(i+1))})
 	}
 }
 
 func (p *parser) star(i int) {
-	if p.current != nil && !p.IsMatcher(i) && (!p.Is(i-2, "count") || !p.Is(i-1, "(")) {
-		p.current.StarTokens = append(p.current.StarTokens, i)
+	if p.current == nil || p.isMatcher(i) || p.Is(i-2, "count") && p.Is(i-1, "(") {
+		return
+	}
+	star := Star{Span: Span{i, i + 1}}
+	if p.Is(i-1, ".") {
+		star.Table = p.identAt(i - 2)
+	}
+	p.current.Stars = append(p.current.Stars, star)
+}
+
+// qualifier records the dotted name that begins at token i.
+func (p *parser) qualifier(i int) {
+	var parts Qualifier
+	for ; p.isIdent(i) && p.Is(p.After(i), "."); i = p.After(i) + 1 {
+		parts = append(parts, p.identAt(i))
+	}
+	switch {
+	case parts == nil:
+	case p.current == nil:
+		p.Qualifiers = append(p.Qualifiers, parts)
+	default:
+		p.current.Qualifiers = append(p.current.Qualifiers, parts)
 	}
 }
 
@@ -238,7 +258,7 @@ func (p *parser) inName(i int) int {
 		p.current == nil && p.Kind == sqltext.Mutation && p.Is(i, "PARTITION") {
 		return None
 	}
-	source := &Source{Select: p.current, In: true, DatabaseToken: None, AliasToken: None}
+	source := &Source{Select: p.current, In: true}
 	end := p.tableName(source, first)
 	source.Span, source.Primary = Span{first, end}, Span{first, end}
 	for range first - i {
@@ -253,9 +273,7 @@ func (p *parser) inName(i int) int {
 	if first == i && p.IsAny(end, "(", ".", "[") {
 		return None
 	}
-	if source.DatabaseToken != None && p.current != nil {
-		p.current.PathTokens = append(p.current.PathTokens, first)
-	}
+	p.qualifier(first)
 	p.Sources = append(p.Sources, source)
 	if p.inSourceAt == nil {
 		p.inSourceAt = map[int]*Source{}

@@ -35,16 +35,13 @@ type Source struct {
 	// Stream says that the read goes on to return each row that is inserted.
 	Stream bool
 	Sample Span // with its keyword
-	// Join is how it is joined to the sources before it.
+	// Join is how it is joined to the sources before it. After IN, only Global can be set.
 	Join  Join
 	On    *Expr
 	Using []*Expr
 
-	// DatabaseToken, NameToken and AliasToken are a name, a string or the start of a parameter.
-	DatabaseToken, NameToken, AliasToken int
-	ArgSpans                             []Span
-	// FinalAfter is the token that FINAL follows, or would.
-	FinalAfter int
+	// Named is the source up to its alias, which FINAL follows.
+	Named Span
 	// JoinSpan is the keywords or the comma before the source.
 	JoinSpan Span
 	// OnSpan and UsingSpan are the join's condition, without the keyword.

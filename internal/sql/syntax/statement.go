@@ -40,6 +40,8 @@ type Statement struct {
 	// Calls are the names of the functions called in expressions, opaque ones included,
 	// and the names that may pass a function to APPLY or to a higher-order one.
 	Calls []Use
+	// Qualifiers are those that lie in no SELECT.
+	Qualifiers []Qualifier
 	// Shared are the settings that apply to the whole statement.
 	Shared []sqltext.Setting
 	// Unnamed says that the server makes up a column's name from a subquery's
@@ -60,8 +62,7 @@ type Statement struct {
 
 // Use is a function's name, and the SELECT that it belongs to, if any.
 type Use struct {
-	Name   string
-	Token  int
+	Name   Ident
 	Select *Select
 }
 
@@ -87,6 +88,11 @@ func ParseExpression(text *sqltext.Text) *Statement {
 
 // Whole is the span of all tokens.
 func (s *Statement) Whole() Span { return Span{0, len(s.Tokens)} }
+
+// HasOtherStatement reports whether the statement runs another, by EXECUTE AS or PARALLEL WITH.
+func (s *Statement) HasOtherStatement() bool {
+	return s.Kind == sqltext.Other && (s.Is(0, "EXECUTE") || len(s.Split(s.Whole(), "PARALLEL")) > 1)
+}
 
 // After returns the token that follows token i, or the brackets that i opens.
 func (s *Statement) After(i int) int {
@@ -114,8 +120,8 @@ func (s *Statement) Split(span Span, separator string) []Span {
 // Inside returns what the brackets that open at token i hold.
 func (s *Statement) Inside(i int) Span { return Span{i + 1, int(s.closing[i])} }
 
-// IsMatcher reports whether token i selects columns by a pattern, as COLUMNS(…) and * LIKE do.
-func (s *Statement) IsMatcher(i int) bool {
+// isMatcher reports whether token i selects columns by a pattern, as COLUMNS(…) and * LIKE do.
+func (s *Statement) isMatcher(i int) bool {
 	return s.Is(i, "COLUMNS") && s.Is(i+1, "(") || s.Is(i, "*") && s.IsAny(i+1, "LIKE", "ILIKE")
 }
 

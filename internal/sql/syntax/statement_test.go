@@ -10,18 +10,18 @@ import (
 	"chproxy-dedup/internal/sql/syntax"
 )
 
-func name(s *syntax.Statement, source *syntax.Source) string {
-	if source.DatabaseToken == syntax.None {
-		return s.Value(source.NameToken)
+func name(source *syntax.Source) string {
+	if source.Database.Absent() {
+		return source.Name.Text
 	}
-	return s.Value(source.DatabaseToken) + "." + s.Value(source.NameToken)
+	return source.Database.Text + "." + source.Name.Text
 }
 
 // tables lists the tables after FROM and JOIN as EXPLAIN AST prints them.
 func tables(s *syntax.Statement) (names []string) {
 	for _, source := range s.Sources {
 		if source.Kind == syntax.Table && !source.In {
-			names = append(names, name(s, source))
+			names = append(names, name(source))
 		}
 	}
 	return names
@@ -65,7 +65,7 @@ func TestOnlyALoneNameAfterInMayBeATable(t *testing.T) {
 		"SELECT x IN a, x NOT IN ((d.b)), notIn(x, c), x IN (p, q), x IN (p + 1), x IN f(p), x IN p[1], position(x IN p), x IN NULL"))
 	var got []string
 	for _, source := range parsed.Sources {
-		got = append(got, name(parsed, source))
+		got = append(got, name(source))
 	}
 	if want := []string{"a", "d.b", "c"}; !slices.Equal(got, want) {
 		t.Errorf("found %q, want %q", got, want)

@@ -50,7 +50,7 @@ func (n *names) isOwnColumn(s *syntax.Select, e *syntax.Expr, name string) bool 
 	}
 	last := len(e.Path) - 1
 	isForeign := func(qualifier syntax.Ident) bool {
-		return qualifier.Param || qualifier.Text != n.visibleName(s.Sources[0]) && qualifier.Text != n.sourceName(s.Sources[0]).Database
+		return qualifier.Param || qualifier.Text != n.bound.VisibleName(s.Sources[0]) && qualifier.Text != n.sourceName(s.Sources[0]).Database
 	}
 	return !e.Path[last].Param && e.Path[last].Text == name && !slices.ContainsFunc(e.Path[:last], isForeign)
 }
@@ -82,16 +82,13 @@ func (n *names) definesLambda(s *syntax.Select, name string) bool {
 // of its SELECT, which the server then reads in the table's place.
 func (n *names) namesSibling(source *syntax.Source, name string) bool {
 	return source.Select != nil && !source.In && slices.ContainsFunc(source.Select.Sources, func(other *syntax.Source) bool {
-		return other != source && other.AliasToken != syntax.None && n.name(other.AliasToken) == name
+		return other != source && !other.Alias.Absent() && n.name(other.Alias) == name
 	})
 }
 
 // aliasedAnywhere reports whether the name may be an alias, or a column that a subquery returns.
 func (n *names) aliasedAnywhere(name string) bool {
-	return slices.ContainsFunc(n.selects, func(s *syntax.Select) bool {
-		_, aliased := s.Aliases[name]
-		return aliased
-	})
+	return slices.ContainsFunc(n.bound.Selects, func(s *syntax.Select) bool { return s.Aliased[name] != nil })
 }
 
 // aliasesName reports whether the SELECT gives this alias to a lone name. The

@@ -9,36 +9,33 @@ import (
 
 // argument is a value given to a parameterised view.
 type argument struct {
-	in   *document
-	span syntax.Span
+	in    *document
+	value *syntax.Expr
 }
 
 func (a argument) constant() string {
-	value, _ := a.in.constant(a.span, nil)
-	return value
+	if value, known := a.in.constant(a.value, nil); known {
+		return value
+	}
+	return ""
 }
 
 // viewName returns the parameterised view that a source calls. Within a stored
 // query, the server quotes the database and the view as one name.
 func (d *document) viewName(source *syntax.Source) Name {
 	name := d.sourceName(source)
-	if database, view, dotted := strings.Cut(name.Table, "."); dotted && source.DatabaseToken == syntax.None {
+	if database, view, dotted := strings.Cut(name.Table, "."); dotted && source.Database.Absent() {
 		return Name{Database: database, Table: view}
 	}
 	return name
 }
 
-// viewArguments reads name = value in each of its spellings.
+// viewArguments reads each name = value.
 func (d *document) viewArguments(source *syntax.Source) map[string]argument {
 	arguments := map[string]argument{}
-	for _, arg := range source.ArgSpans {
-		arg = d.unbracketed(arg)
-		separator := []string{"=", "=="}
-		if d.Is(arg.First, "equals") && d.Is(arg.First+1, "(") {
-			arg, separator = d.Inside(arg.First+1), []string{","}
-		}
-		if d.IsName(arg.First) && d.IsAny(arg.First+1, separator...) {
-			arguments[d.word(arg.First)] = argument{d, syntax.Span{First: arg.First + 2, End: arg.End}}
+	for _, arg := range source.Args {
+		if arg.IsCall("equals") && len(arg.Args) == 2 && arg.Args[0].Kind == syntax.Identifier {
+			arguments[strings.Join(d.bound.PathOf(arg.Args[0]), ".")] = argument{d, arg.Args[1]}
 		}
 	}
 	return arguments
@@ -46,20 +43,20 @@ func (d *document) viewArguments(source *syntax.Source) map[string]argument {
 
 // as converts the argument to a parameter's type by way of text, as the server does.
 func (a argument) as(kind string) fragment {
-	value := a.in.Edited(a.span)
-	if a.span.End-a.span.First > 1 || a.in.At(a.span.First).Kind != sqltext.String {
+	value := a.in.Edited(a.value.Outer)
+	if a.value.Kind != syntax.String {
 		value = compose("toString(%s)", value)
 	}
 	return compose("CAST(%s, %s)", value, raw(sqltext.QuoteString(kind)))
 }
 
 // isCaptured reports whether a name in the argument could mean something else
-// within the view's query. Most names are types and keywords, which cannot.
+// within the view's query.
 func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 	d := a.in
 	taken := func(name string) bool { return d.taken[name] || body.aliasedAnywhere(name) }
 	// What WITH defines is resolved where it is used, and not at all within view().
-	defined, used, reachesOut := map[string]bool{}, map[string]bool{}, false
+	defined, used, reachesOut := map[string]bool{}, mentions{}, false
 	for item := range d.definitions(from) {
 		if item.Kind == syntax.Opaque {
 			return true
@@ -67,18 +64,22 @@ func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 		defined[item.Alias], used[item.Alias] = true, true
 		d.addOuterMentions(used, item.Span)
 	}
-	for i := a.span.First; i < a.span.End; i++ {
-		switch name := d.word(i); {
-		case d.IsNameParam(i), d.IsSubquery(i) && body.hasWith():
+	for e := range syntax.Walk(a.value) {
+		switch e.Kind {
+		case syntax.Opaque:
 			return true
-		case d.IsParam(i), d.IsSubquery(i):
-			reachesOut, i = reachesOut || d.IsSubquery(i), d.After(i)-1
-		case defined[name]:
-			reachesOut = true
-		case !d.IsName(i) || d.Is(i+1, "(") || d.Is(i-1, "AS") || d.Is(i-2, "INTERVAL") ||
-			d.IsAny(i, "INTERVAL", "DATE") && isLiteral(d.At(i+1)):
-		case taken(name), d.isAlias(from, name):
-			return true
+		case syntax.QueryExpr:
+			if reachesOut = true; body.hasWith() {
+				return true
+			}
+		case syntax.Call:
+			reachesOut = reachesOut || defined[e.Name]
+		}
+		for _, name := range e.Path {
+			if name.Param || !defined[name.Text] && (taken(name.Text) || d.isAlias(from, name.Text)) {
+				return true
+			}
+			reachesOut = reachesOut || defined[name.Text]
 		}
 	}
 	if !reachesOut {
@@ -89,27 +90,25 @@ func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 			return true
 		}
 	}
-	return d.unnamed || body.unnamed || d.mayUseOldAnalyzer() || d.mayLack(globalWith)
+	return d.bound.Unnamed || body.bound.Unnamed || d.mayUseOldAnalyzer() || d.mayLack(globalWith)
 }
 
 // substitute puts a value in the place of each of a view's parameters, and
 // returns the arguments that name = value would pass.
 func (d *document) substitute(value func(given argument, kind string) fragment) (passed []fragment) {
 	seen := map[string]bool{}
-	for i := range d.tokens {
-		name := d.word(i + 1)
+	for _, placeholder := range d.bound.Placeholders() {
+		name, kind := placeholder.Name, placeholder.Type
 		given, ok := d.arguments[name]
-		if !ok || !d.IsParam(i) {
+		if !ok {
 			continue
 		}
-		span := syntax.Span{First: i, End: d.After(i)}
-		kind := d.spelling(syntax.Span{First: i + 3, End: span.End - 1})
 		inQuery := value(given, kind)
 		inCall := inQuery
 		if kind == "Identifier" {
 			inQuery, inCall = quoted(given.constant()), raw(sqltext.QuoteString(given.constant()))
 		}
-		d.Replace(span, inQuery)
+		d.Replace(syntax.Span{First: placeholder.First, End: placeholder.Last + 1}, inQuery)
 		if !seen[name] {
 			seen[name], passed = true, append(passed, compose("%s = %s", quoted(name), inCall))
 		}

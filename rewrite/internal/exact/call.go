@@ -4,6 +4,7 @@ import (
 	"maps"
 	"strings"
 
+	"chproxy-dedup/internal/sql/ddl"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -11,7 +12,7 @@ import (
 // rewriteCall makes a SQL function exact, by defining a lambda of the same
 // name in the SELECT that calls it. The result's columns keep their names.
 func (d *document) rewriteCall(call syntax.Use) {
-	name := d.name(call.Token)
+	name := d.name(call.Name)
 	if hasPrefix(strings.ToLower(name), "dict", "joinget") {
 		d.result.Volatile = true
 	}
@@ -20,13 +21,13 @@ func (d *document) rewriteCall(call syntax.Use) {
 		return
 	}
 	first := len(d.result.Reads)
-	body := d.nested(lambdaOf(definition), syntax.ParseExpression, call.Select)
-	body.caller = &syntax.Source{Select: call.Select, Span: token(call.Token)}
+	body := d.nested(ddl.Lambda(definition), syntax.ParseExpression, call.Select)
+	body.caller = &syntax.Source{Select: call.Select, Span: call.Name.Span}
 	body.host = d.hostOf(call)
 	body.rewrite()
 	d.filtered = nil // which lacks the names that follow
 	maps.Copy(d.called, body.called)
-	body.addOuterMentions(d.called, syntax.Span{End: len(body.tokens)})
+	body.addOuterMentions(d.called, body.bound.Whole())
 	if !body.Changed() && !body.hosted {
 		return
 	}
@@ -39,7 +40,7 @@ func (d *document) rewriteCall(call syntax.Use) {
 	d.hosted = true
 	if d.statement.Kind != sqltext.Select { // where the stored function would win
 		name += d.rows
-		d.Replace(syntax.Span{First: call.Token, End: d.After(call.Token)}, quoted(name))
+		d.Replace(call.Name.Span, quoted(name))
 	}
 	body.host(name, compose("(%s) AS %s", body.Whole(), quoted(name)))
 }
@@ -53,15 +54,4 @@ func (d *document) hostOf(call syntax.Use) func(name string, definition fragment
 		return nil
 	}
 	return func(name string, definition fragment) { d.bind(call.Select, name, definition) }
-}
-
-// lambdaOf returns what follows AS in CREATE FUNCTION.
-func lambdaOf(definition string) string {
-	text := sqltext.Scan(definition)
-	for i := range text.Tokens {
-		if text.Is(i, "AS") {
-			return definition[text.At(i+1).Start:]
-		}
-	}
-	return definition
 }

@@ -34,7 +34,7 @@ func (c *choice) carries(test *tombstone.Test) (bool, *Refusal) {
 	}
 	var obstacle *Refusal
 	for _, result := range arrivals {
-		obstacle = cmp.Or(obstacle, c.carryObstacle(test, result, to))
+		obstacle = cmp.Or(obstacle, c.carryObstacle(&f, test, result, to))
 	}
 	if obstacle == nil || c.statement.Kind == sqltext.CreateAs || !to.isKeyed() || c.hidesAlready(c.r.source, test) {
 		return obstacle == nil, nil
@@ -48,7 +48,7 @@ func (c *choice) carries(test *tombstone.Test) (bool, *Refusal) {
 }
 
 // carryObstacle says why deleted rows cannot take one way to the destination, or returns nil.
-func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destination) *Refusal {
+func (c *choice) carryObstacle(f *flow, test *tombstone.Test, result arrival, to *destination) *Refusal {
 	origins := to.origins(result)
 	arrives := map[string]bool{}
 	for _, column := range origins {
@@ -72,7 +72,7 @@ func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destina
 			Cause:  "a deleted row could replace the live row of another key there",
 			Remedy: "Copy every column of the key, unchanged, into that table's key",
 		}
-	case result.mixed && !c.readsOneTable() && slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !keepsArmsApart(l, origins) }):
+	case result.mixed && !c.armsShareKeys(f, to, origins) && slices.ContainsFunc(to.leaves, func(l *leaf) bool { return !keepsArmsApart(l, origins) }):
 		return &Refusal{
 			Cause:  "a deleted row could replace a live one from another arm of the UNION there",
 			Remedy: "Give each arm a constant of its own, in a column of that table's key",
@@ -81,13 +81,24 @@ func (c *choice) carryObstacle(test *tombstone.Test, result arrival, to *destina
 	return nil
 }
 
-// readsOneTable reports whether all arms of a UNION agree on which keys are deleted, since they read the same table.
-func (c *choice) readsOneTable() bool {
-	isOther := func(source *syntax.Source) bool {
-		return source.Kind != syntax.Subquery && c.catalogTable(source) != c.r.table
+// armsShareKeys reports whether all arms of a UNION agree on which keys are deleted. They
+// do if they read the same table, and copy its key into the same columns as origins has.
+func (c *choice) armsShareKeys(f *flow, to *destination, origins map[string]string) bool {
+	changesKey := func(other arrival) bool {
+		theirs := to.origins(other)
+		for name, origin := range origins {
+			if slices.Contains(f.key, origin) && theirs[name] != origin {
+				return true
+			}
+		}
+		return false
 	}
-	return c.parent == nil && !slices.ContainsFunc(c.sources, isOther) &&
-		!slices.ContainsFunc(c.selects, func(s *syntax.Select) bool { return len(s.Sources) == 0 })
+	differs := func(source *syntax.Source) bool {
+		return source.Kind != syntax.Subquery &&
+			(c.catalogTable(source) != c.r.table || slices.ContainsFunc(f.arrivals(c.document, source, c.r.table), changesKey))
+	}
+	return c.parent == nil && !slices.ContainsFunc(c.bound.Sources, differs) &&
+		!slices.ContainsFunc(c.bound.Selects, func(s *syntax.Select) bool { return len(s.Sources) == 0 })
 }
 
 func keepsArmsApart(l *leaf, origins map[string]string) bool {

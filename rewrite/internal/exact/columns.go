@@ -41,15 +41,10 @@ func (s *scope) extras(r *reference) []string {
 		s.mentions = s.mentionsIn(s.Select)
 	}
 	r.mentions = s.mentions
-	filter := sqltext.Scan(s.tableFilter(r))
+	filter := slices.Collect(sqltext.Scan(s.tableFilter(r)).Words())
 	mentioned := func(name string) bool {
 		head, _, _ := strings.Cut(name, ".")
-		for i := range filter.Tokens {
-			if value := filter.Value(i); value == name || value == head {
-				return true
-			}
-		}
-		return s.mentions[name] || s.mentions[head]
+		return s.mentions[name] || s.mentions[head] || slices.Contains(filter, name) || slices.Contains(filter, head)
 	}
 	var extras []string
 	for _, column := range r.table.Columns {
@@ -90,16 +85,16 @@ func (s *scope) checkExtras(r *reference) *Refusal {
 		Cause:  "* cannot keep its meaning here beside a MATERIALIZED, ALIAS or virtual column",
 		Remedy: "List the columns, or write table.* for each table of the join",
 	}
-	if len(s.StarTokens) > 0 && means(s.effective(s.Select, virtualStar), "1") {
+	if len(s.Stars) > 0 && means(s.effective(s.Select, virtualStar), "1") {
 		return refusal
 	}
 	if len(r.extras) == 0 {
 		return nil
 	}
-	if s.ListSpan.Empty() || s.mentions["NATURAL"] || s.mentions["natural"] {
+	if s.ListSpan.Empty() || slices.ContainsFunc(s.Sources, func(source *syntax.Source) bool { return source.Join.Natural }) {
 		return refusal
 	}
-	if !slices.ContainsFunc(s.StarTokens, func(star int) bool { return !s.Is(star-1, ".") }) {
+	if !slices.ContainsFunc(s.Stars, func(star syntax.Star) bool { return star.Table.Absent() }) {
 		return nil
 	}
 	for _, other := range s.references {
@@ -131,28 +126,28 @@ func (d *document) mayReturn(r *reference, name string) bool {
 		return has && d.inStar(r.source, column)
 	}
 	span := r.source.Span
-	mentions := d.mentionsOf(span)
-	return r.source.Kind != syntax.Subquery || mentions[name] || mentions[anyColumn] ||
-		slices.ContainsFunc(d.selects, func(s *syntax.Select) bool { return span.Has(s.Span.First) && (len(s.StarTokens) > 0 || s.Implicit) })
+	named := d.mentionsOf(span)
+	return r.source.Kind != syntax.Subquery || named[name] || named[anyColumn] ||
+		slices.ContainsFunc(d.bound.Selects, func(s *syntax.Select) bool { return span.Has(s.Span.First) && (len(s.Stars) > 0 || s.Implicit) })
 }
 
 // hideExtras keeps the extra columns out of every *, and the virtual ones out of every pattern.
 func (s *scope) hideExtras() {
-	for _, star := range s.StarTokens {
-		qualifier := s.word(star - 2)
-		s.except(star, func(r *reference, name string) bool {
-			if !s.Is(star-1, ".") {
+	for _, star := range s.Stars {
+		qualifier := s.name(star.Table)
+		s.except(star.Span, func(r *reference, name string) bool {
+			if star.Table.Absent() {
 				return !s.joinsOn(r, name)
 			}
-			return qualifier == s.visibleName(r.source) || qualifier == r.table.Name.Table
+			return qualifier == s.bound.VisibleName(r.source) || qualifier == r.table.Name.Table
 		})
 	}
-	for _, matcher := range s.MatcherTokens {
+	for _, matcher := range s.Patterns {
 		s.except(matcher, func(r *reference, name string) bool { return !r.table.Has(name) || s.usesOldAnalyzer(s.Select) })
 	}
 }
 
-func (s *scope) except(last int, hides func(r *reference, name string) bool) {
+func (s *scope) except(matcher syntax.Span, hides func(r *reference, name string) bool) {
 	var hidden []fragment
 	for _, r := range s.references {
 		for _, name := range r.extras {
@@ -162,6 +157,6 @@ func (s *scope) except(last int, hides func(r *reference, name string) bool) {
 		}
 	}
 	if len(hidden) > 0 {
-		s.InsertAfter(token(last), compose(" EXCEPT (%s)", join(hidden, ", ")))
+		s.InsertAfter(matcher, compose(" EXCEPT (%s)", join(hidden, ", ")))
 	}
 }

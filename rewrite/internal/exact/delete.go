@@ -1,7 +1,6 @@
 package exact
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -100,7 +99,7 @@ func (del *deletion) isOnKey(root *syntax.Expr) bool {
 		switch {
 		case e.Kind == syntax.Opaque, e.Kind == syntax.Asterisk, e.Kind == syntax.Call && del.bound.Function(e).Volatility == function.Random:
 			return false
-		case e.Kind != syntax.Identifier, e.Source != nil && !del.table.Declares(del.bound.NameOf(e.Path[0])):
+		case e.Kind != syntax.Identifier, e.Source != nil && !del.table.Declares(del.name(e.Path[0])):
 		case !isColumn || !del.key.Has(keys.Column(column.Name)):
 			return false
 		}
@@ -166,7 +165,10 @@ func (del *deletion) addOlderVersions() *Refusal {
 	if refusal := del.fixConditions(); refusal != nil {
 		return refusal
 	}
-	if refusal := cmp.Or(del.checkTimeZone(), del.checkPartitions()); refusal != nil {
+	if refusal := del.checkTimeZone(); refusal != nil {
+		return refusal
+	}
+	if refusal := del.checkPartitions(); refusal != nil {
 		return refusal
 	}
 	identity := del.identity()
@@ -324,7 +326,7 @@ func (del *deletion) identity() []string {
 // olderVersions is a query for the stored rows that fail the condition, of the keys that are to vanish.
 func (del *deletion) olderVersions(identity []string) (string, *Refusal) {
 	from, in := del.target().SQL(), "IN"
-	if cluster := del.bound.NameOf(del.bound.Write.Cluster); cluster != "" && del.Shards(cluster) != 1 {
+	if cluster := del.name(del.bound.Write.Cluster); cluster != "" && del.Shards(cluster) != 1 {
 		from, in = "cluster("+sqltext.QuoteString(cluster)+", "+from+")", "GLOBAL IN"
 	}
 	key, condition := strings.Join(del.keyTerms(del.key), ", "), del.condition(true)

@@ -8,7 +8,7 @@ import (
 
 // document is a piece of SQL under rewrite: the statement, or a view's query,
 // a function's body or a filter that it leads to. It is built in layers, each
-// of which knows only those below it: text, names, settings.
+// of which knows only those below it: names, then settings.
 type document struct {
 	*settings
 	parent *document
@@ -20,7 +20,7 @@ type document struct {
 	listsKeys bool
 	reach
 	// filtered remembers the answer of filteredNames.
-	filtered map[string]bool
+	filtered mentions
 	// shadowed are the tables whose names an added WITH has taken, except within view().
 	shadowed map[Name]bool
 	added    map[*syntax.Select]*addedWith
@@ -43,7 +43,7 @@ type reach struct {
 
 func (w *rewriter) newDocument(parsed *syntax.Statement, editor *splice.Editor) *document {
 	st := &settings{
-		names:   &names{rewriter: w, text: newText(parsed, editor), called: map[string]bool{}},
+		names:   &names{rewriter: w, Editor: editor, called: mentions{}},
 		clauses: map[string][]sqltext.Setting{}, shared: parsed.Shared, unsafe: map[Override]bool{},
 	}
 	for _, setting := range parsed.Settings() {
@@ -73,15 +73,15 @@ func (d *document) child(parsed *syntax.Statement, editor *splice.Editor, within
 }
 
 func (d *document) rewrite() {
-	for _, source := range d.sources {
+	for _, source := range d.bound.Sources {
 		if source.In && d.err == nil {
 			d.rewriteIn(source)
 		}
 	}
-	for _, call := range d.calls {
+	for _, call := range d.bound.Calls {
 		d.rewriteCall(call)
 	}
-	for _, s := range d.selects {
+	for _, s := range d.bound.Selects {
 		if d.err == nil {
 			d.rewriteSelect(s)
 		}

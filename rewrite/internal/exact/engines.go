@@ -108,7 +108,7 @@ func (c *choice) mayReadSubcolumn() bool {
 		isMeant := func(column Column) bool {
 			return strings.HasSuffix(column.Name, "."+head) || strings.HasPrefix(path+".", column.Name+".") && !key.Has(keys.Column(column.Name))
 		}
-		if slices.ContainsFunc(c.r.table.Columns, isMeant) || head != c.visibleName(c.r.source) && c.isAlias(c.r.source.Select, head) {
+		if slices.ContainsFunc(c.r.table.Columns, isMeant) || head != c.bound.VisibleName(c.r.source) && c.isAlias(c.r.source.Select, head) {
 			return true
 		}
 	}

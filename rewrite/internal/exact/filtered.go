@@ -33,7 +33,7 @@ func (c *choice) mayFilterOn(columns []string) bool {
 
 // filteredNames returns the names in every filter and join condition, here and in the SQL that leads here.
 // It has anyColumn if one of them may be another name for a column.
-func (d *document) filteredNames() map[string]bool {
+func (d *document) filteredNames() mentions {
 	if d.filtered != nil {
 		return d.filtered
 	}
@@ -41,10 +41,10 @@ func (d *document) filteredNames() map[string]bool {
 	if d.parent != nil {
 		maps.Copy(d.filtered, d.parent.filteredNames())
 	}
-	for _, s := range d.selects {
+	for _, s := range d.bound.Selects {
 		for _, span := range filterSpans(s) {
 			d.addOuterMentions(d.filtered, span)
-			if slices.ContainsFunc(s.StarTokens, span.Has) {
+			if slices.ContainsFunc(s.Stars, func(star syntax.Star) bool { return span.Contains(star.Span) }) {
 				d.filtered[anyColumn] = true
 			}
 		}
@@ -75,9 +75,12 @@ func filterSpans(s *syntax.Select) []syntax.Span {
 
 // renamesFiltered reports whether a filter may know a column by an alias, or by its place in a list or a UNION.
 func (d *document) renamesFiltered() bool {
-	for _, s := range d.selects {
-		for alias := range s.Aliases {
-			if s.ParamAlias || d.filtered[alias] && d.isAlias(s, alias) {
+	for _, s := range d.bound.Selects {
+		if s.ParamAlias {
+			return true
+		}
+		for alias := range s.Aliased {
+			if d.filtered[alias] && d.isAlias(s, alias) {
 				return true
 			}
 		}

@@ -17,13 +17,7 @@ type filterEntry struct{ table, condition string }
 
 // parseTableFilters reads a map such as {'orders': 'qty > 1'}.
 func parseTableFilters(value string) []filterEntry {
-	text := sqltext.Scan(value)
-	var strings []string
-	for i, token := range text.Tokens {
-		if token.Kind == sqltext.String {
-			strings = append(strings, text.Value(i))
-		}
-	}
+	strings := sqltext.Scan(value).Strings()
 	var filters []filterEntry
 	for ; len(strings) >= 2; strings = strings[2:] {
 		filters = append(filters, filterEntry{strings[0], strings[1]})
@@ -44,11 +38,7 @@ func (d *document) filterFor(s *syntax.Select, name Name, alias string) string {
 }
 
 func (d *document) tableFilter(r *reference) string {
-	alias := ""
-	if r.source.AliasToken != syntax.None {
-		alias = d.name(r.source.AliasToken)
-	}
-	return d.filterFor(r.source.Select, r.table.Name, alias)
+	return d.filterFor(r.source.Select, r.table.Name, d.name(r.source.Alias))
 }
 
 func (d *document) filtersBeneath(r *reference, l *leaf) bool {
@@ -90,15 +80,9 @@ func (d *document) deferFilters(r *reference) *Refusal {
 
 // requalifyFilter has a filter's database.table.column and table.column use the table's alias.
 func (d *document) requalifyFilter(table *Table, alias string) {
-	for i := 0; i < len(d.tokens); i++ {
-		first := i
-		if d.IsSubquery(i) {
-			i = d.After(i) - 1
-		} else if d.word(i) == table.Name.Database && d.Is(i+1, ".") && d.Is(i+3, ".") {
-			i += 2
-		}
-		if d.IsName(i) && d.word(i) == table.Name.Table && d.Is(i+1, ".") && !d.Is(first-1, ".") && !table.Has(d.word(first)) {
-			d.Replace(syntax.Span{First: first, End: i + 1}, quoted(alias))
+	for _, qualifier := range d.bound.Qualifiers {
+		if span, _ := d.tableIn(qualifier, table.Name); !span.Empty() && !table.Has(d.name(qualifier[0])) {
+			d.Replace(span, quoted(alias))
 		}
 	}
 }

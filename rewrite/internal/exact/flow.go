@@ -106,15 +106,28 @@ const armLabel = "\x00arm"
 
 // labelsArm reports whether each arm has a literal at a position, and no other has the same as the source's.
 func (st stage) labelsArm(position int) bool {
-	own, labels := st.source.Select, map[*syntax.Select]string{}
+	own, labels := st.source.Select, map[*syntax.Select]*syntax.Expr{}
 	for _, arm := range own.Query.Arms {
 		outputs := st.bound.Outputs(arm)
-		if !outputs.Positional() || position >= len(outputs.List) || outputs.List[position].Expr == nil || !outputs.List[position].Expr.IsLiteral() {
+		if !outputs.Positional() || position >= len(outputs.List) || outputs.List[position].Expr == nil {
 			return false
 		}
-		labels[arm] = st.bound.Literal(outputs.List[position].Expr)
+		labels[arm] = outputs.List[position].Expr
 	}
-	return !slices.ContainsFunc(own.Query.Arms, func(arm *syntax.Select) bool { return arm != own && labels[arm] == labels[own] })
+	return !slices.ContainsFunc(own.Query.Arms, func(arm *syntax.Select) bool { return arm != own && !st.differ(labels[arm], labels[own]) })
+}
+
+// differ reports whether two expressions are literals that certainly have different values, which 1 and 1.0 do not.
+func (st stage) differ(x, y *syntax.Expr) bool {
+	if x.Kind == syntax.String && y.Kind == syntax.String {
+		return st.bound.Literal(x) != st.bound.Literal(y)
+	}
+	if x.Kind != syntax.Number || y.Kind != syntax.Number {
+		return false
+	}
+	first, firstErr := strconv.Atoi(st.bound.Literal(x))
+	second, secondErr := strconv.Atoi(st.bound.Literal(y))
+	return firstErr == nil && secondErr == nil && first != second
 }
 
 // passTo goes on with the sources that read a result.
@@ -145,7 +158,7 @@ func (d *document) readersOf(query *syntax.Query) (readers []*syntax.Source) {
 		if query.CTE == nil || source.Kind != syntax.Table || !source.Database.Absent() {
 			continue
 		}
-		name := d.bound.NameOf(source.Name)
+		name := d.name(source.Name)
 		if cte := source.CTE(name); name == query.CTE.Name && source.Binding(name) != syntax.Unbound && (cte == query.CTE || cte == nil) {
 			readers = append(readers, source)
 		}
@@ -217,7 +230,7 @@ func (st stage) usedBy(exprs ...*syntax.Expr) (used []value) {
 		for e := range st.bound.Expand(exprs...) {
 			if e.Kind == syntax.Opaque {
 				for _, name := range st.bound.Names(e.Span) {
-					uses.Unbound[st.bound.NameOf(name)] = true
+					uses.Unbound[st.name(name)] = true
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package exact
 
 import (
+	"cmp"
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
@@ -10,7 +11,7 @@ import (
 
 // identifyFunction follows a table function to the tables that it reads.
 func (rs *resolver) identifyFunction(r *reference) {
-	name := rs.name(r.source.NameToken)
+	name := rs.name(r.source.Name)
 	source, _ := engine.Function(name)
 	if rs.callsView(r.source) {
 		rs.identifyView(r)
@@ -21,7 +22,7 @@ func (rs *resolver) identifyFunction(r *reference) {
 	case engine.Children:
 		rs.identifyMerge(r)
 	case engine.Repeated:
-		if table, _, ok := rs.tableArguments(r, r.source.ArgSpans); ok {
+		if table, _, ok := rs.tableArguments(r, r.source.Args); ok {
 			r.looped = true
 			rs.identifyTable(r, table)
 		}
@@ -36,7 +37,7 @@ func (rs *resolver) identifyFunction(r *reference) {
 
 // callsView reports whether a call in FROM is of no table function that the proxy knows.
 func (d *document) callsView(source *syntax.Source) bool {
-	_, known := engine.Function(d.bound.NameOf(source.Name))
+	_, known := engine.Function(d.name(source.Name))
 	return !known || !source.Database.Absent()
 }
 
@@ -49,7 +50,7 @@ func (rs *resolver) identifyView(r *reference) {
 		return
 	}
 	*r, rs.result.Volatile = reference{source: source}, true
-	if source.DatabaseToken == syntax.None && name.Table == rs.name(source.NameToken) {
+	if source.Database.Absent() && name.Table == rs.name(source.Name) {
 		cause := sqltext.QuoteName(name.Table) + " is neither a table function that the proxy knows, nor a view that this user can see"
 		rs.declineStatement(ReasonTableFunction, cause, "Check the name, or read the tables themselves")
 	}
@@ -67,10 +68,10 @@ func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*
 		return unseen(unseenTable()), true
 	}
 	body := rs.nested("SELECT * FROM "+call, syntax.Parse, nil)
-	if body.front = f.behind(table, rs.ruleOf(table.Name)); len(body.sources) == 0 {
+	if body.front = f.behind(table, rs.ruleOf(table.Name)); len(body.bound.Sources) == 0 {
 		return nil, true
 	}
-	r := body.resolve().identify(body.sources[0])
+	r := body.resolve().identify(body.bound.Sources[0])
 	switch {
 	case r.table == nil:
 		return nil, false
@@ -91,8 +92,8 @@ func (rs *resolver) functionLeaves(table *Table, f front, via route) (leaves []*
 
 func (rs *resolver) argumentList(source *syntax.Source) fragment {
 	var args []fragment
-	for _, arg := range source.ArgSpans {
-		args = append(args, rs.Edited(arg))
+	for _, arg := range source.Args {
+		args = append(args, rs.Edited(arg.Outer))
 	}
 	return join(args, ", ")
 }
@@ -103,12 +104,12 @@ func (rs *resolver) declineFunction(name string) {
 }
 
 func (rs *resolver) identifyMerge(r *reference) {
-	args, s := r.source.ArgSpans, r.source.Select
+	args, s := r.source.Args, r.source.Select
 	pattern, known := Pattern{Database: rs.Database}, len(args) == 1
 	if len(args) == 2 {
 		database := args[0]
-		if rs.Is(database.First, "REGEXP") && rs.Is(database.First+1, "(") && rs.After(database.First+1) == database.End {
-			pattern.DatabaseIsRegexp, database = true, rs.Inside(database.First+1)
+		if database.Kind == syntax.Call && strings.EqualFold(database.Name, "REGEXP") && len(database.Args) == 1 {
+			pattern.DatabaseIsRegexp, database = true, database.Args[0]
 		}
 		if pattern.Database, known = rs.constant(database, s); pattern.Database == "" && !pattern.DatabaseIsRegexp {
 			pattern.Database = rs.Database
@@ -137,13 +138,13 @@ func (rs *resolver) identifyMadeUp(r *reference, table *Table) {
 }
 
 func (rs *resolver) identifyRemote(r *reference, source engine.Source) {
-	args := r.source.ArgSpans
-	if len(args) == 1 && rs.At(args[0].First).Kind == sqltext.String { // it reads system.one
+	args := r.source.Args
+	if len(args) == 1 && args[0].Kind == syntax.String { // it reads system.one
 		rs.result.Volatile = true
 		return
 	}
 	if len(args) < 2 {
-		rs.declineFunction(rs.name(r.source.NameToken))
+		rs.declineFunction(rs.name(r.source.Name))
 		return
 	}
 	name, rest, ok := rs.tableArguments(r, args[1:])
@@ -163,50 +164,48 @@ func (rs *resolver) identifyRemote(r *reference, source engine.Source) {
 		r.table, r.leaves = &Table{}, []*leaf{unseenLeaf(name, rs.front.tighten(rs.ruleOf(name)), onAnotherServer())}
 	default:
 		table := &Table{Engine: "Distributed", Target: name}
-		table.Cluster, _ = rs.constant(args[0], r.source.Select)
+		if cluster, known := rs.constant(args[0], r.source.Select); known {
+			table.Cluster = cluster
+		}
 		if len(rest) == 1 {
-			table.ShardingKey = rs.spelling(rest[0])
+			table.ShardingKey = rs.bound.Spelling(rest[0].Span)
 		}
 		rs.identifyMadeUp(r, table)
 	}
 }
 
 // readsNoTable reports whether a call is of a table function that needs no care beyond that of its own SELECTs.
-func (rs *resolver) readsNoTable(call syntax.Span) bool {
-	source, _ := engine.Function(rs.word(call.First))
-	return rs.Is(call.First+1, "(") && (!source.ReadsTables() || source == engine.Query)
+func readsNoTable(call *syntax.Expr) bool {
+	source, _ := engine.Function(call.Name)
+	return call.Kind == syntax.Call && !call.Operator && (!source.ReadsTables() || source == engine.Query)
 }
 
 // tableArguments reads `table`, `database.table` or `database, table`. It
 // reports false, and declines if it must, where no such name comes first.
-func (rs *resolver) tableArguments(r *reference, args []syntax.Span) (name Name, rest []syntax.Span, ok bool) {
-	s := r.source.Select
-	if len(args) > 0 && !args[0].Empty() {
-		parts := rs.Split(args[0], ".")
-		first, known := rs.constant(parts[0], s)
-		switch {
-		case len(parts) == 2 && known:
-			name.Database, rest = first, args[1:]
-			name.Table, ok = rs.constant(parts[1], nil)
-		case len(parts) > 1:
-		case !known && rs.readsNoTable(args[0]):
+func (rs *resolver) tableArguments(r *reference, args []*syntax.Expr) (name Name, rest []*syntax.Expr, ok bool) {
+	s, function := r.source.Select, rs.name(r.source.Name)
+	if len(args) > 0 {
+		switch first, known := rs.constant(args[0], s); {
+		case args[0].Kind == syntax.Identifier && len(args[0].Path) == 2:
+			name = Name{Database: first, Table: rs.name(args[0].Path[1])}
+			rest, ok = args[1:], !rs.isAlias(s, first)
+		case !known && readsNoTable(args[0]):
 			rs.result.Volatile = true
 			return Name{}, nil, false
-		case strings.Contains(first, ".") && rs.At(args[0].First).Kind != sqltext.QuotedName && !rs.Is(r.source.NameToken, "loop"):
+		case !known:
+		case strings.Contains(first, ".") && (args[0].Kind != syntax.Identifier || args[0].Path[0].Param) && !strings.EqualFold(function, "loop"):
 			name.Database, name.Table, _ = strings.Cut(first, ".")
-			rest, ok = args[1:], known
-		case len(args) > 1 && known:
+			rest, ok = args[1:], true
+		case len(args) > 1:
 			name.Database, rest = first, args[2:]
 			name.Table, ok = rs.constant(args[1], s)
 		default:
-			name.Table, ok = first, known
+			name.Table, ok = first, true
 		}
 	}
 	if !ok {
-		rs.declineFunction(rs.word(r.source.NameToken))
+		rs.declineFunction(function)
 	}
-	if name.Database == "" {
-		name.Database = rs.Database
-	}
+	name.Database = cmp.Or(name.Database, rs.Database)
 	return name, rest, ok
 }

@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
+	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
@@ -39,10 +40,10 @@ var guards = []guard{
 		return c.risks().AnyPruning && (c.mayLack(noPruning) || c.Setting(noPruning.Name).Unknown) && c.mayPrunePartitions()
 	}},
 	{safe: exactSkipIndexes, needed: func(c *choice) bool {
-		return c.mayLack(exactSkipIndexes) && c.hasExactSkipIndexes() && c.mayUseSkipIndex()
+		return c.mayLack(exactSkipIndexes) && c.suitsExactSkipIndexes() && c.maySet(exactSkipIndexes) && c.mayUseSkipIndex()
 	}},
 	{safe: noSkipIndexes, needed: func(c *choice) bool {
-		return (!c.l.table.Traits().Combines.Picks() || c.mayLack(exactSkipIndexes) && !c.hasExactSkipIndexes()) && c.mayUseSkipIndex()
+		return (!c.suitsExactSkipIndexes() || c.mayLack(exactSkipIndexes) && !c.maySet(exactSkipIndexes)) && c.mayUseSkipIndex()
 	}},
 	// CHECK n <= 10 holds for each stored row and not for their sum, yet WHERE n > 10 is taken for false.
 	{safe: noConstraints, needed: func(c *choice) bool {
@@ -77,7 +78,7 @@ var guards = []guard{
 		safe: noLazyColumns, harm: "the server can fail", everywhere: true,
 		needed: func(c *choice) bool {
 			takesFirstRows := func(s *syntax.Select) bool { return s.Parent != nil && s.Limit != nil && len(s.OrderBy) > 0 }
-			return c.unnamed && slices.ContainsFunc(c.selects, takesFirstRows) && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
+			return c.bound.Unnamed && slices.ContainsFunc(c.bound.Selects, takesFirstRows) && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
 		},
 	},
 	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
@@ -126,12 +127,15 @@ func (c *choice) mayPrunePartitions() bool {
 	return c.mayFilterOn(keys.Parse(c.l.table.PartitionKey).Columns())
 }
 
-// hasExactSkipIndexes reports whether the server can be made to read all rows of each key that an index passes.
-// That is enough only where the current row is a stored row. On a CoalescingMergeTree no stored row need pass:
+// suitsExactSkipIndexes reports whether it is enough that the server reads all rows of each key that an index passes.
+// It is only where the current row is a stored row. On a CoalescingMergeTree no stored row need pass:
 //
 //	SELECT id FROM calls FINAL WHERE who = 'u1' AND chat = 'c9'
-func (c *choice) hasExactSkipIndexes() bool {
-	return c.l.table.Traits().Combines.Picks() && c.maySet(exactSkipIndexes)
+//
+// And the server finds those rows by comparing ranges of the key, which misses a NaN.
+func (c *choice) suitsExactSkipIndexes() bool {
+	isFloat := func(name string) bool { return c.l.table.Type(name).Contains(datatype.Float) }
+	return c.l.table.Traits().Combines.Picks() && !slices.ContainsFunc(c.l.table.Key().Columns(), isFloat)
 }
 
 func (c *choice) mayUseSkipIndex() bool {
@@ -145,7 +149,7 @@ func (c *choice) mayUseSkipIndex() bool {
 // The setting against it counts only for a whole statement, so it takes a barrier.
 func (c *choice) mayPickNearest() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if slices.ContainsFunc(doc.selects, func(s *syntax.Select) bool { return !s.OrderBySpan.Empty() }) {
+		if slices.ContainsFunc(doc.bound.Selects, func(s *syntax.Select) bool { return !s.OrderBySpan.Empty() }) {
 			return c.l.table.HasVectorIndex() && c.mayMeasureDistance()
 		}
 	}
@@ -158,7 +162,7 @@ func (c *choice) mayMeasureDistance() bool {
 		return strings.Contains(name, "distance") || strings.Contains(name, "product")
 	}
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if len(doc.called) > 0 || slices.ContainsFunc(doc.calls, func(call syntax.Use) bool { return measures(doc.name(call.Token)) }) {
+		if len(doc.called) > 0 || slices.ContainsFunc(doc.bound.Calls, func(call syntax.Use) bool { return measures(doc.name(call.Name)) }) {
 			return true
 		}
 	}
@@ -174,7 +178,7 @@ var searchFunctions = setOf("hasToken hasTokenOrNull hasAnyToken hasAnyTokens ha
 
 // searchesText reports whether this document, or one that leads to it, searches for tokens.
 func (d *document) searchesText() bool {
-	return slices.ContainsFunc(d.calls, func(call syntax.Use) bool { return searchFunctions.has(d.word(call.Token)) }) ||
+	return slices.ContainsFunc(d.bound.Calls, func(call syntax.Use) bool { return searchFunctions.has(d.name(call.Name)) }) ||
 		d.parent != nil && d.parent.searchesText()
 }
 

@@ -21,7 +21,7 @@ func (rs *resolver) identify(source *syntax.Source) *reference {
 		rs.identifyFunction(r)
 	case syntax.Table:
 		name := rs.sourceName(source)
-		if source.DatabaseToken != syntax.None {
+		if !source.Database.Absent() {
 			if rs.identifyTable(r, name); source.Binding(name.String()) != syntax.Unbound {
 				r.refuse(ambiguousName())
 			}
@@ -54,11 +54,11 @@ func (rs *resolver) isCTE(source *syntax.Source, name string) (bound, certain bo
 	binding := source.Binding(name)
 	switch {
 	case binding == syntax.Unbound:
-		rebound := rs.Declares(name) && rs.spend(len(rs.sources)) && rs.Rebinds(source, name)
+		rebound := rs.bound.Declares(name) && rs.spend(len(rs.bound.Sources)) && rs.bound.Rebinds(source, name)
 		return false, (rs.caller == nil || rs.caller.Binding(name) == syntax.Unbound) && !rebound && !rs.namesSibling(source, name)
 	case binding == syntax.Outside:
 		return false, !rs.mayUseOldAnalyzer()
-	case binding == syntax.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.sources)) && rs.OnlyWithin(source, name):
+	case binding == syntax.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.bound.Sources)) && rs.bound.OnlyWithin(source, name):
 		return false, true
 	case binding == syntax.Circular, binding == syntax.Forward && rs.mayUseOldAnalyzer():
 		return true, false
@@ -88,7 +88,7 @@ func (rs *resolver) identifyTable(r *reference, name Name) {
 
 // isExpression reports whether the name after IN is certain to be an alias or a column.
 func (rs *resolver) isExpression(source *syntax.Source) bool {
-	head, qualified := rs.name(source.Span.First), source.DatabaseToken != syntax.None
+	head, qualified := rs.name(cmp.Or(source.Database, source.Name)), !source.Database.Absent()
 	for s := range source.Select.Scopes {
 		defines := func(e *syntax.Expr) bool {
 			return e.Alias == head && (s.ListSpan.Contains(e.Span) || s.WithSpan.Contains(e.Span)) && !e.Span.Has(source.Span.First)
@@ -99,7 +99,7 @@ func (rs *resolver) isExpression(source *syntax.Source) bool {
 	}
 	for s := source.Select; s != nil; s = s.Parent {
 		for _, other := range s.Sources {
-			if qualified && rs.visibleName(other) == head || rs.hasOperand(other, head, qualified) {
+			if qualified && rs.bound.VisibleName(other) == head || rs.hasOperand(other, head, qualified) {
 				return true
 			}
 		}
@@ -126,7 +126,7 @@ func (rs *resolver) tableOf(source *syntax.Source) *Table {
 		return nil
 	}
 	name := rs.sourceName(source)
-	if isServerDatabase(name.Database) || source.DatabaseToken == syntax.None && source.Binding(name.Table) != syntax.Unbound {
+	if isServerDatabase(name.Database) || source.Database.Absent() && source.Binding(name.Table) != syntax.Unbound {
 		return nil
 	}
 	return rs.lookup(name)

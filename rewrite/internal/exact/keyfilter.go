@@ -70,7 +70,7 @@ func (s *scope) keyFilter(r *reference, condition *syntax.Expr) fragment {
 func (s *scope) standsAlone(subquery *syntax.Expr) bool {
 	uses := s.bound.Uses(subquery)
 	isOurs := func(ident syntax.Ident) bool {
-		name := s.bound.NameOf(ident)
+		name := s.name(ident)
 		names := func(source *syntax.Source) bool { return s.bound.VisibleName(source) == name }
 		return s.Aliased[name] != nil || !uses.Certain() && slices.ContainsFunc(s.Sources, names)
 	}

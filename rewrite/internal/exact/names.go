@@ -1,36 +1,34 @@
 package exact
 
 import (
+	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	"chproxy-dedup/internal/sql/bind"
+	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
-// names tells what the names of a text stand for.
+// names is a piece of SQL with the edits made to it, and tells what its names stand for.
 type names struct {
 	*rewriter
-	*text
-	// bound is the text's tree and binder. A literal that is read through it ties the Result to its value.
+	*splice.Editor
+	// bound is the text's tree and binder. A Result is reused for statements that differ only in
+	// literals, so a literal is read only through it, which ties the Result to that value.
 	bound *bind.Binder
 	// arguments are those of a parameterised view.
 	arguments map[string]argument
 	// caller is where a function was called, whose WITH reaches into its body.
 	caller *syntax.Source
 	// called are the names in the bodies of the SQL functions that it calls, which can be its columns.
-	called map[string]bool
+	called mentions
 }
 
-// name returns the name, string or parameter at token i. A parameter without
-// a value is "", and the server will reject the statement.
-func (n *names) name(i int) string {
-	if !n.IsParam(i) {
-		return n.value(i)
-	}
-	return n.parameter(n.word(i + 1))
-}
+// name is "" for a parameter without a value, and the server will reject the statement.
+func (n *names) name(ident syntax.Ident) string { return n.bound.NameOf(ident) }
 
 // parameter returns the value of a view's argument, or else of the request's parameter.
 func (n *names) parameter(name string) string {
@@ -48,82 +46,78 @@ func (n *names) param(name string) string {
 
 // constant returns the value of an argument that is a name, a string, a
 // parameter or currentDatabase().
-func (n *names) constant(arg syntax.Span, s *syntax.Select) (string, bool) {
-	switch {
-	case n.IsAny(arg.First, "currentDatabase", "database", "current_database", "schema") && arg.End-arg.First == 3:
-		return n.Database, true
-	case arg.Empty() || n.After(arg.First) != arg.End || n.IsAny(arg.First, "(", "["):
-		return "", false
+func (n *names) constant(arg *syntax.Expr, s *syntax.Select) (string, bool) {
+	switch arg.Kind {
+	case syntax.Call:
+		return n.Database, len(arg.Args) == 0 && databaseFunctions.has(strings.ToLower(arg.Name))
+	case syntax.String, syntax.Number:
+		return n.bound.Literal(arg), true
+	case syntax.Parameter:
+		return n.parameter(arg.Name), true
+	case syntax.Identifier:
+		name := arg.Path[0]
+		return n.name(name), len(arg.Path) == 1 && (name.Param || !n.isAlias(s, name.Text))
 	}
-	return n.name(arg.First), !n.IsName(arg.First) || !n.isAlias(s, n.word(arg.First))
+	return "", false
 }
+
+var databaseFunctions = setOf("currentdatabase database current_database schema")
 
 func (n *names) sourceName(source *syntax.Source) Name {
-	if source.DatabaseToken == syntax.None {
-		return Name{Database: n.Database, Table: n.name(source.NameToken)}
+	if source.Database.Absent() {
+		return Name{Database: n.Database, Table: n.name(source.Name)}
 	}
-	return Name{Database: n.name(source.DatabaseToken), Table: n.name(source.NameToken)}
+	return Name{Database: n.name(source.Database), Table: n.name(source.Name)}
 }
 
-// visibleName is what qualifies a source's columns.
-func (n *names) visibleName(source *syntax.Source) string {
-	switch {
-	case source.AliasToken != syntax.None:
-		return n.name(source.AliasToken)
-	case source.Kind == syntax.Table:
-		return n.name(source.NameToken)
-	}
-	return ""
-}
+// mentions are the names that some SQL may use for columns. A name is also there with each dot that stands beside it.
+type mentions map[string]bool
 
 // anyColumn is mentioned by a matcher, which matches columns that * leaves out,
 // except for the old analyzer.
 const anyColumn = "COLUMNS("
 
-// mention adds the name at token i. It is also added with each dot that stands beside it.
-func (n *names) mention(to map[string]bool, i int) {
-	if n.IsName(i) && n.Is(i+1, ".") {
-		to[n.word(i)+"."] = true
-	}
-	switch {
-	case n.IsMatcher(i):
-		to[anyColumn] = true
-	case n.Is(i-1, ".") && n.IsName(i):
-		to[n.word(i)], to["."+n.word(i)] = true, true
-	case n.IsNameParam(i):
-		to[n.name(i)] = true
-	case n.IsName(i):
-		to[n.word(i)] = true
+func (n *names) addMentions(to mentions, found iter.Seq[syntax.Mention]) {
+	for mention := range found {
+		if mention.Matcher {
+			to[anyColumn] = true
+			continue
+		}
+		name := n.name(mention.Ident)
+		to[name] = true
+		if mention.BeforeDot {
+			to[name+"."] = true
+		}
+		if mention.AfterDot {
+			to["."+name] = true
+		}
 	}
 }
 
-func (n *names) mentionsOf(span syntax.Span) map[string]bool {
-	mentions := map[string]bool{}
-	for i := span.First; i < span.End; i++ {
-		n.mention(mentions, i)
-	}
-	return mentions
+func (n *names) mentionsOf(span syntax.Span) mentions {
+	found := mentions{}
+	n.addMentions(found, n.bound.Mentions(span))
+	return found
 }
 
 // addOuterMentions adds the names of an expression, without those of its subqueries.
-func (n *names) addOuterMentions(to map[string]bool, span syntax.Span) {
-	for i := span.First; i < span.End; i++ {
-		if n.IsSubquery(i) {
-			i = n.After(i) - 1
-		}
-		n.mention(to, i)
-	}
+func (n *names) addOuterMentions(to mentions, span syntax.Span) {
+	n.addMentions(to, n.bound.OuterMentions(span))
 }
 
 // mentionsIn returns the names that a SELECT spells, and those that an outer
 // WITH or a SQL function can bring into it.
-func (n *names) mentionsIn(s *syntax.Select) map[string]bool {
-	mentions := n.mentionsOf(s.Span)
-	maps.Copy(mentions, n.called)
+func (n *names) mentionsIn(s *syntax.Select) mentions {
+	found := n.mentionsOf(s.Span)
+	maps.Copy(found, n.called)
 	for item := range n.definitions(s) {
-		n.addOuterMentions(mentions, item.Span)
+		n.addOuterMentions(found, item.Span)
 	}
-	return mentions
+	return found
+}
+
+func (n *names) hasWith() bool {
+	return slices.ContainsFunc(n.bound.Selects, func(s *syntax.Select) bool { return !s.WithSpan.Empty() })
 }
 
 // isParameter reports whether the text is a lambda with such a parameter.

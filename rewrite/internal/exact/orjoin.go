@@ -15,7 +15,7 @@ var noJoinSwap = Override{"query_plan_join_swap_table", "false"}
 // The release that mended it is not known, so this holds for all that lack a setting of 26.5.
 func (c *choice) maySwapOrJoin() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if slices.ContainsFunc(doc.selects, joinsWithOr) {
+		if slices.ContainsFunc(doc.bound.Selects, joinsWithOr) {
 			swap := c.Setting(noJoinSwap.Name)
 			return c.Setting(latePruning.Name).Unknown && !swap.Unknown && (!means(swap.Value, "0") || len(doc.clauses[noJoinSwap.Name]) > 0)
 		}

@@ -3,7 +3,6 @@ package exact
 import (
 	"slices"
 
-	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/syntax"
 )
 
@@ -55,14 +54,6 @@ func (s *scope) prewhereOwner() *reference {
 			return s.references[i]
 		}
 	}
-	// The binder leaves database.table.column open in a self-join, where the server takes the copy without an alias.
-	for _, e := range bind.InTextOrder(s.Prewhere) {
-		for _, r := range s.references {
-			if len(e.Path) == 3 && r.table != nil && r.source.Alias.Absent() && r.table.Name == (Name{Database: e.Path[0].Text, Table: e.Path[1].Text}) {
-				return r
-			}
-		}
-	}
 	return nil
 }
 
@@ -85,19 +76,19 @@ func (s *scope) filtersAlike(owner *syntax.Source) bool {
 }
 
 func (s *scope) movePrewhere(to placement) {
-	keyword := s.PrewhereSpan.First - 1
+	keyword := syntax.Span{First: s.PrewhereSpan.First - 1, End: s.PrewhereSpan.First}
 	switch {
 	case to.into != nil && to.into.active():
 		to.into.filters = append(to.into.filters, compose("(%s)", s.Edited(s.PrewhereSpan)))
 		if !s.WhereSpan.Empty() && s.usesOldAnalyzer(s.Select) { // which repeats it in WHERE
 			s.mergePrewhere()
 		} else {
-			s.Replace(syntax.Span{First: keyword, End: s.PrewhereSpan.End}, nil)
+			s.Replace(syntax.Span{First: keyword.First, End: s.PrewhereSpan.End}, nil)
 		}
 	case !to.toWhere || !slices.ContainsFunc(s.references, (*reference).active):
 		return
 	case s.WhereSpan.Empty():
-		s.Replace(token(keyword), raw("WHERE"))
+		s.Replace(keyword, raw("WHERE"))
 	default:
 		s.mergePrewhere()
 	}

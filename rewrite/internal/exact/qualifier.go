@@ -17,7 +17,7 @@ func (s *scope) twins(r *reference) (aliased, unaliased []*syntax.Source) {
 	for _, other := range s.Sources {
 		switch {
 		case other == r.source || other.Kind != syntax.Table || s.sourceName(other) != r.table.Name:
-		case other.AliasToken != syntax.None:
+		case !other.Alias.Absent():
 			aliased = append(aliased, other)
 		default:
 			unaliased = append(unaliased, other)
@@ -39,15 +39,15 @@ func countBefore(sources []*syntax.Source, source *syntax.Source) (n int) {
 // Where the table's name alone is not enough, the server adds the database.
 func (s *scope) outerAlias(r *reference) string {
 	name := r.table.Name
-	if r.source.AliasToken != syntax.None || r.source.In || r.looped || name == (Name{}) {
-		return s.visibleName(r.source)
+	if !r.source.Alias.Absent() || r.source.In || r.looped || name == (Name{}) {
+		return s.bound.VisibleName(r.source)
 	}
 	aliased, unaliased := s.twins(r)
 	repeats := countBefore(unaliased, r.source)
 	shared := slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool {
-		return other != r.source && s.visibleName(other) == name.Table && !slices.Contains(unaliased, other)
+		return other != r.source && s.bound.VisibleName(other) == name.Table && !slices.Contains(unaliased, other)
 	})
-	listed := slices.ContainsFunc(s.PathTokens, func(first int) bool { return s.ListSpan.Has(first) && s.word(first) == name.Table })
+	listed := slices.ContainsFunc(s.Qualifiers, func(q syntax.Qualifier) bool { return s.ListSpan.Contains(q[0].Span) && s.name(q[0]) == name.Table })
 	switch {
 	case shared, s.aliasesName(s.Select, name.Table), s.namesColumnToo(r) && (!listed || s.hasStarOver(r)),
 		len(aliased) > 0 && !listed && !s.usesOldAnalyzer(s.Select):
@@ -64,9 +64,8 @@ func (s *scope) outerAlias(r *reference) string {
 //	SELECT * FROM orders JOIN customer ON orders.customer = customer.id
 func (s *scope) namesColumnToo(r *reference) bool {
 	name := r.table.Name.Table
-	_, aliased := s.Aliases[name]
 	return len(s.Sources) > 1 && !s.usesOldAnalyzer(s.Select) &&
-		(aliased ||
+		(s.Aliased[name] != nil ||
 			slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool { return other != r.source && s.hasColumn(other, name) }))
 }
 
@@ -77,7 +76,7 @@ func (d *document) hasColumn(source *syntax.Source, name string) bool {
 }
 
 func (s *scope) hasStarOver(r *reference) bool {
-	return slices.ContainsFunc(s.StarTokens, func(star int) bool { return !s.Is(star-1, ".") || s.word(star-2) == r.table.Name.Table })
+	return slices.ContainsFunc(s.Stars, func(star syntax.Star) bool { return star.Table.Absent() || s.name(star.Table) == r.table.Name.Table })
 }
 
 // checkSelfJoin refuses where a column without a qualifier would change sides.
@@ -88,7 +87,7 @@ func (s *scope) checkSelfJoin(r *reference) *Refusal {
 		return nil
 	}
 	aliased, unaliased := s.twins(r)
-	if r.source.AliasToken == syntax.None {
+	if r.source.Alias.Absent() {
 		unaliased = append(unaliased, r.source)
 	} else {
 		aliased = append(aliased, r.source)
@@ -125,7 +124,7 @@ func (d *document) keepsName(s *syntax.Select, r *reference) bool {
 		case other == r.source && inOrder:
 			return true
 		case other == r.source:
-		case d.visibleName(other) == name, inOrder && other.Kind == syntax.Table && d.name(other.NameToken) == name &&
+		case d.bound.VisibleName(other) == name, inOrder && other.Kind == syntax.Table && d.name(other.Name) == name &&
 			d.sourceName(other) != r.table.Name:
 			return false
 		}
@@ -133,12 +132,23 @@ func (d *document) keepsName(s *syntax.Select, r *reference) bool {
 	return true
 }
 
+// tableIn returns the start of a qualifier that spells a table's name, with or without its database. It may be empty.
+func (n *names) tableIn(qualifier syntax.Qualifier, name Name) (span syntax.Span, withDatabase bool) {
+	switch first := qualifier[0]; {
+	case len(qualifier) > 1 && n.name(first) == name.Database && n.name(qualifier[1]) == name.Table:
+		return syntax.Span{First: first.Span.First, End: qualifier[1].Span.End}, true
+	case n.name(first) == name.Table:
+		return first.Span, false
+	}
+	return syntax.Span{}, false
+}
+
 // requalify rewrites database.table.column, and table.column where the table
 // has another alias. A subquery answers to its alias alone.
 func (s *scope) requalify(r *reference) {
 	name, alias := r.table.Name, r.alias
 	_, unaliased := s.twins(r)
-	if r.looped || name == (Name{}) || countBefore(unaliased, r.source) > 0 || len(unaliased) > 0 && r.source.AliasToken != syntax.None {
+	if r.looped || name == (Name{}) || countBefore(unaliased, r.source) > 0 || len(unaliased) > 0 && !r.source.Alias.Absent() {
 		return // the table's name means another source
 	}
 	namesake, _ := r.table.Column(name.Table)
@@ -151,12 +161,9 @@ func (s *scope) requalify(r *reference) {
 			}
 		}
 		bare = bare && s.keepsName(inner, r)
-		for _, first := range inner.PathTokens {
-			second := s.After(first) + 1
-			if s.name(first) == name.Database && s.Is(s.After(second), ".") && s.name(second) == name.Table {
-				s.Replace(syntax.Span{First: first, End: s.After(second)}, quoted(alias))
-			} else if bare && s.name(first) == name.Table {
-				s.Replace(syntax.Span{First: first, End: second - 1}, quoted(alias))
+		for _, qualifier := range inner.Qualifiers {
+			if span, withDatabase := s.tableIn(qualifier, name); withDatabase || bare && !span.Empty() {
+				s.Replace(span, quoted(alias))
 			}
 		}
 		for _, child := range inner.Children {

@@ -30,7 +30,7 @@ type reference struct {
 	// extras are the columns that the statement may use and * leaves out.
 	extras []string
 	// mentions are the names that its SELECT may use for its columns.
-	mentions map[string]bool
+	mentions mentions
 	// keyFilters are conditions on the key, which are moved to before the deduplication.
 	keyFilters []fragment
 	perKey     map[string]bool // the answers of isPerKey

@@ -12,7 +12,7 @@ func (s *scope) splice(r *reference) {
 	source := r.source
 	if !r.wrapped() {
 		if r.active() && r.needsFinal() && !source.Final {
-			s.InsertAfter(token(source.FinalAfter), raw(" FINAL"))
+			s.InsertAfter(source.Named, raw(" FINAL"))
 		}
 		return
 	}
@@ -35,7 +35,7 @@ func (s *scope) splice(r *reference) {
 // keepsNumbers reports whether added subqueries must go into view(). The server
 // numbers the subqueries of a statement to name columns, and skips those in there.
 // But it would apply additional_result_filter in there too.
-func (d *document) keepsNumbers() bool { return d.unnamed && !d.mayHave(resultFilter) }
+func (d *document) keepsNumbers() bool { return d.bound.Unnamed && !d.mayHave(resultFilter) }
 
 // rewriteIn makes the table in `x IN table` a subquery.
 func (d *document) rewriteIn(source *syntax.Source) {
@@ -43,7 +43,7 @@ func (d *document) rewriteIn(source *syntax.Source) {
 		return
 	}
 	r := d.resolve().identify(source)
-	if r.table != nil && source.DatabaseToken == syntax.None && d.aliasedAnywhere(r.table.Name.Table) {
+	if r.table != nil && source.Database.Absent() && d.aliasedAnywhere(r.table.Name.Table) {
 		r.refuse(ambiguousName())
 	}
 	scope := &scope{document: d, Select: source.Select, references: []*reference{r}}
@@ -61,7 +61,7 @@ func (d *document) rewriteIn(source *syntax.Source) {
 	}
 	// The column's name spells the table's, so a subquery of that name stands in.
 	name := r.table.Name.String()
-	if source.DatabaseToken == syntax.None {
+	if source.Database.Absent() {
 		name = r.table.Name.Table
 	}
 	d.shadowed[r.table.Name] = true

@@ -89,9 +89,9 @@ func (w *rewriter) rewriteStatement(editor *splice.Editor) {
 
 func unusedName(text *sqltext.Text, name string) string {
 	longest := 0
-	for i := range text.Tokens {
-		if text.IsName(i) && strings.HasPrefix(text.Value(i), name) && strings.Trim(text.Value(i)[len(name):], "_") == "" {
-			longest = max(longest, len(text.Value(i)))
+	for word := range text.Words() {
+		if rest, found := strings.CutPrefix(word, name); found && strings.Trim(rest, "_") == "" {
+			longest = max(longest, len(word))
 		}
 	}
 	return name + strings.Repeat("_", max(0, longest+1-len(name)))
@@ -131,10 +131,7 @@ func (d *document) chooseDatabase() bool {
 		if slices.ContainsFunc(d.shared, func(s sqltext.Setting) bool { return s.Name == database }) {
 			d.Database = given
 		}
-		unqualified := slices.ContainsFunc(d.sources, func(s *syntax.Source) bool {
-			return s.Kind != syntax.Subquery &&
-				s.DatabaseToken == syntax.None
-		})
+		unqualified := slices.ContainsFunc(d.bound.Sources, func(s *syntax.Source) bool { return s.Kind != syntax.Subquery && s.Database.Absent() })
 		if unqualified && (given != d.Database || d.writesOther(Override{database, d.Database})) {
 			d.declineStatement(ReasonSetting, "the database setting leaves open which tables the names mean",
 				"Write each table with its database")
@@ -158,7 +155,7 @@ func (d *document) checkKind() {
 			"Use WITH, a temporary table or a view that is not temporary")
 	case kind == sqltext.Insert && !d.statement.Insert.Select:
 		d.undo(ReasonStatement, "a subquery among an INSERT's VALUES cannot be made exact", "Write it as INSERT … SELECT")
-	case kind == sqltext.Other && (d.Is(0, "EXECUTE") || len(d.Split(syntax.Span{End: len(d.tokens)}, "PARALLEL")) > 1):
+	case d.bound.HasOtherStatement():
 		d.undo(ReasonStatement, "a read under EXECUTE AS or PARALLEL WITH cannot be made exact", "Send it as a statement of its own")
 	}
 }

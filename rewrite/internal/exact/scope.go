@@ -14,7 +14,7 @@ type scope struct {
 	*syntax.Select
 	references []*reference
 	// mentions are all the names that can be its columns. They are collected on first use.
-	mentions map[string]bool
+	mentions mentions
 }
 
 func (d *document) rewriteSelect(s *syntax.Select) {

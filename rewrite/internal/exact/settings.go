@@ -99,10 +99,10 @@ type settings struct {
 
 // written returns a value from a SETTINGS clause.
 func (st *settings) written(setting sqltext.Setting) string {
-	st.spelling(syntax.Span{First: setting.First, End: setting.Last + 1}) // which Value comes from
+	st.bound.Spelling(syntax.Span{First: setting.First, End: setting.Last + 1}) // which Value comes from
 	switch {
 	case setting.Param:
-		return st.name(setting.First)
+		return st.parameter(setting.Value)
 	case setting.Default:
 		return defaults[setting.Name]
 	}
@@ -204,7 +204,7 @@ func (st *settings) neutraliseWritten() (corrected bool) {
 				continue
 			}
 			safe := raw(settingValue(value))
-			if !st.IsAny(setting.First-1, "=", "==") {
+			if setting.Alone {
 				safe = compose("%s = %s", raw(name), safe)
 			}
 			st.Replace(syntax.Span{First: setting.First, End: setting.Last + 1}, safe)

@@ -33,10 +33,6 @@ func (s *scope) checkShards(r *reference) *Refusal {
 	return refusal
 }
 
-func (d *document) isGlobal(source *syntax.Source) bool {
-	return !source.JoinSpan.Empty() && d.Is(source.JoinSpan.First, "GLOBAL") || source.In && d.Is(source.Span.First-2, "GLOBAL")
-}
-
 // staysLocal reports whether the server has each shard read its own part of an inner Distributed table.
 func (d *document) staysLocal(s *syntax.Select) bool {
 	return means(d.effective(s, "distributed_product_mode"), "local")
@@ -45,8 +41,8 @@ func (d *document) staysLocal(s *syntax.Select) bool {
 // readsOnShards reports whether a SELECT from a Distributed table has each
 // shard read a table of its own as well.
 func (d *document) readsOnShards(s *syntax.Select, except *syntax.Source) bool {
-	for _, source := range d.sources {
-		if source.Select != s || source == except || d.isGlobal(source) || source.In && d.resolve().isExpression(source) {
+	for _, source := range d.bound.Sources {
+		if source.Select != s || source == except || source.Join.Global || source.In && d.resolve().isExpression(source) {
 			continue
 		}
 		if e := d.resolve().engineOf(source); e.Family != "" && e.Source != engine.Loaded && (!e.Sharded || d.staysLocal(s)) {
@@ -63,7 +59,7 @@ func (d *document) readsOnShards(s *syntax.Select, except *syntax.Source) bool {
 // runsOnShards reports whether a source is joined to a Distributed table, or
 // lies within its SELECT, and each shard reads only its own part of it.
 func (d *document) runsOnShards(source *syntax.Source) bool {
-	if !d.staysLocal(source.Select) || d.isGlobal(source) {
+	if !d.staysLocal(source.Select) || source.Join.Global {
 		return false
 	}
 	for doc, s := d, source.Select; doc != nil; doc, s = doc.parent, doc.within {
@@ -102,19 +98,12 @@ func (s *scope) keepOnShards(r *reference) {
 		rest.keep = nil
 		return !l.route.distributed || !rest.simple() || l.strategy != r.leaves[0].strategy
 	}
-	name := s.visibleName(r.source)
+	name := s.bound.VisibleName(r.source)
 	if !r.active() || r.leaves[0].keep == nil || r.isolated || r.looped || !r.uniform() || slices.ContainsFunc(r.leaves, needsMore) ||
 		s.FromSpan.Empty() || s.Other || s.ArrayJoin || !s.PrewhereSpan.Empty() || !s.filtersAlike(r.source) || !s.meansOnly(r, name) {
 		return
 	}
-	keep := sqltext.Scan(r.leaves[0].keep.String())
-	copied := int32(0)
-	for i, token := range keep.Tokens {
-		if keep.Raw(i) == s.rows {
-			r.keep, copied = slices.Concat(r.keep, raw(keep.SQL[copied:token.Start]), quoted(name)), token.End
-		}
-	}
-	r.keep = append(r.keep, raw(keep.SQL[copied:])...)
+	r.keep = raw(sqltext.Scan(r.leaves[0].keep.String()).ReplaceWord(s.rows, sqltext.QuoteName(name)))
 	for _, l := range r.leaves {
 		l.keep = nil
 	}
@@ -124,7 +113,7 @@ func (s *scope) keepOnShards(r *reference) {
 func (s *scope) meansOnly(r *reference, name string) bool {
 	return name != "" && !r.table.Has(name) && !s.isAlias(s.Select, name) &&
 		!slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool {
-			return other != r.source && (s.visibleName(other) == name || other.Kind == syntax.Table && s.name(other.NameToken) == name)
+			return other != r.source && (s.bound.VisibleName(other) == name || other.Kind == syntax.Table && s.name(other.Name) == name)
 		})
 }
 

@@ -3,6 +3,7 @@ package exact
 import (
 	"slices"
 
+	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
@@ -68,10 +69,46 @@ func (q *subquery) exactRows() fragment {
 	default:
 		query = q.readChildren()
 	}
+	if q.mayPruneNulls() {
+		query = compose("SELECT * FROM (%s) AS %s"+noLimit, query, raw(q.rows))
+	}
 	if len(q.r.filters) == 0 {
 		return query
 	}
 	return compose("SELECT * FROM (%s) AS %s WHERE %s", query, quoted(q.innerAlias(q.r)), join(q.r.filters, " AND "))
+}
+
+// mayPruneNulls reports whether a filter on a null map may reach a nullable partition column.
+// From outside a subquery it skips the very partition that it asks for. Under PARTITION BY k, this finds nothing:
+//
+//	SELECT * FROM (SELECT * FROM t) WHERE k.null = 1
+func (q *subquery) mayPruneNulls() bool {
+	return q.r.mentions[".null"] && slices.ContainsFunc(q.r.leaves, func(l *leaf) bool {
+		return slices.ContainsFunc(keys.Parse(l.table.PartitionKey).Columns(), func(name string) bool { return l.table.Type(name).Nullable })
+	})
+}
+
+// materializedSources is a condition that is always true. It reads what the returned MATERIALIZED columns are made from.
+// The subquery may add a column that a pending UPDATE sets, and then this fails for want of `at`:
+//
+//	SELECT day, updated FROM t SETTINGS apply_mutations_on_fly = 1 -- day MATERIALIZED toDate(at)
+func (q *subquery) materializedSources(returned []string) []fragment {
+	var sources []fragment
+	for _, name := range returned {
+		column, _ := q.r.table.Column(name)
+		if column.Kind != "MATERIALIZED" || !q.mayHave("apply_mutations_on_fly") {
+			continue
+		}
+		for _, source := range q.r.table.Row(column.DefaultExpression).Columns {
+			if stored, found := q.r.table.Column(source); found && stored.Kind != "EPHEMERAL" {
+				sources = append(sources, q.column(source))
+			}
+		}
+	}
+	if sources == nil {
+		return nil
+	}
+	return []fragment{compose("NOT ignore(%s)", join(sources, ", "))}
 }
 
 // readChildren reads a Merge table once for each child that needs care, and
@@ -116,7 +153,7 @@ func (q *subquery) readLeaf(m method, where []fragment) fragment {
 	default:
 		rows.where = append(slices.Clip(rows.where), m.candidates)
 	}
-	rows.where = slices.Concat(rows.where, q.r.keyFilters)
+	rows.where = slices.Concat(rows.where, q.r.keyFilters, q.materializedSources(rows.columns))
 	switch {
 	case m.strategy == policy.StrategyArgMax:
 		return q.argMax(m.log, rows)

@@ -47,8 +47,8 @@ func (s *survey) noteTombstone() {
 	}
 }
 
-func (t *text) hasScalarSubquery() bool {
-	return slices.ContainsFunc(t.selects, func(s *syntax.Select) bool {
+func (n *names) hasScalarSubquery() bool {
+	return slices.ContainsFunc(n.bound.Selects, func(s *syntax.Select) bool {
 		e := s.Query.Expr
 		isSet := e != nil && e.Parent.IsCall("in", "notIn", "globalIn", "globalNotIn") && e.Parent.Args[0] != e
 		return s.Parent != nil && s.Query.Source == nil && s.Query.CTE == nil && !isSet

@@ -31,7 +31,7 @@ func (d *document) target() Name {
 
 // tableName returns the zero Name if the statement names no table, or a temporary one.
 func (d *document) tableName(written syntax.TableName) Name {
-	database, table := d.bound.NameOf(written.Database), d.bound.NameOf(written.Table)
+	database, table := d.name(written.Database), d.name(written.Table)
 	if table == "" || database == "" && slices.Contains(d.Temporary, table) {
 		return Name{}
 	}

@@ -90,7 +90,7 @@ func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *d
 var finalEverywhere = Override{"final", "1"}
 
 func (e *expansion) openView(surveyed *document, found *survey, first int) *Refusal {
-	if e.mayUseOldAnalyzer() && slices.ContainsFunc(surveyed.selects, func(s *syntax.Select) bool { return len(s.Sources) > 1 }) {
+	if e.mayUseOldAnalyzer() && slices.ContainsFunc(surveyed.bound.Selects, func(s *syntax.Select) bool { return len(s.Sources) > 1 }) {
 		found.obstruct("the old analyzer ignores it in a join")
 	}
 	settable := found.obstacle == "" && e.maySet(finalEverywhere)
@@ -125,7 +125,7 @@ func (e *expansion) inline(projection fragment, first int) {
 	e.result.Reads, e.result.Expanded = e.result.Reads[:first], true
 	body := e.viewDocument(e.l.table.Query, nil, projection == nil && !e.isLog() && e.l.tombstone == nil)
 	e.r.view = body.Whole()
-	if body.unnamed {
+	if body.bound.Unnamed {
 		e.r.view = compose("SELECT * FROM view(%s)", e.r.view)
 	}
 	if projection != nil {
@@ -196,12 +196,15 @@ func (e *expansion) mayInline(body *document) (projection fragment, why string) 
 
 // captures says how the query could change its meaning once it is in the statement.
 func (e *expansion) captures(body *document) string {
+	if len(body.arguments) < len(e.r.source.Args) {
+		return "an argument is not plainly a name and its value"
+	}
 	for _, given := range body.arguments {
 		if given.isCaptured(e.r.source.Select, body) {
 			return "a name in an argument could come to mean something else"
 		}
 	}
-	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(syntax.Span{End: len(body.tokens)})
+	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(body.bound.Whole())
 	for doc, s := e.document, e.r.source.Select; doc != nil; doc, s = doc.parent, doc.within {
 		for item := range doc.definitions(s) {
 			if mentions[item.Alias] && (unscoped || item.Kind == syntax.Lambda) || item.Kind == syntax.Opaque && unscoped {
