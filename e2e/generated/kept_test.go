@@ -12,27 +12,42 @@ import (
 func TestKeptAnswersAndStatesFollowEachStepOfAHistory(t *testing.T) {
 	counts := tally{}
 	eachSeed(t, max(4, *seeds/4), func(t *testing.T, d dice, seed uint64) {
-		table := drawTable(d, "t", kinds[(seed+uint64(len(kinds))-1)%uint64(len(kinds))], pick(d, keyTypes...))
-		table.useAuto()
-		h := newHistory(d, table)
-		h.addBatch(h.drawRows(24))
+		h := drawKeptHistory(d, seed, false)
 		c := newChecker(newWorld(t, h), counts)
-		c.proxy.KeepEveryRead()
-		reads := []query{drawRead(d, table), drawRead(d, table)}
-		for range *queries / 10 {
-			reads = append(reads, drawAggregate(d, table))
-		}
-		for step := 0; step < 5 && !t.Failed(); step++ {
-			if step > 0 {
-				c.run(h.drawStep())
-				c.renewTruth()
-			}
-			for _, q := range reads {
-				c.checkTwice(c.asCheckout(q))
-			}
-		}
-		counts.addSources(t, c.proxy)
+		c.followHistory(h, 2, c.run)
 	})
+	counts.wantBothMechanisms(t)
+}
+
+func drawKeptHistory(d dice, seed uint64, replicated bool) *history {
+	table := drawTable(d, "t", kinds[(seed+uint64(len(kinds))-1)%uint64(len(kinds))], pick(d, keyTypes...))
+	table.useAuto()
+	table.replicated = replicated
+	h := newHistory(d, table)
+	h.addBatch(h.drawRows(24))
+	return h
+}
+
+// followHistory repeats its reads after each step, whose statements it gives to run.
+func (c *checker) followHistory(h *history, repeats int, run func(statements []string)) {
+	c.proxy.KeepEveryRead()
+	reads := []query{drawRead(h.dice, h.table), drawRead(h.dice, h.table)}
+	for range *queries / 10 {
+		reads = append(reads, drawAggregate(h.dice, h.table))
+	}
+	for step := 0; step < 5 && !c.Failed(); step++ {
+		if step > 0 {
+			run(h.drawStep())
+			c.renewTruth()
+		}
+		for _, q := range reads {
+			c.checkRepeatedly(c.asCheckout(q), repeats)
+		}
+	}
+	c.counts.addSources(c.T, c.proxy)
+}
+
+func (counts tally) wantBothMechanisms(t *testing.T) {
 	counts.log(t)
 	if counts["answers kept"] == 0 || counts["answers updated"] == 0 {
 		t.Error("the reads did not put both mechanisms to the test")
@@ -45,9 +60,9 @@ func (counts tally) addSources(t *testing.T, proxy *proxytest.Proxy) {
 	}
 }
 
-func (c *checker) checkTwice(r read) {
-	if want, err := c.answer(server.Endpoint, c.truth, r); err == nil {
-		c.counts[c.judge(c.proxy.Endpoint, r, r, want)]++
+func (c *checker) checkRepeatedly(r read, repeats int) {
+	want, err := c.answer(server.Endpoint, c.truth, r)
+	for i := 0; i < repeats && err == nil; i++ {
 		c.counts[c.judge(c.proxy.Endpoint, r, r, want)]++
 	}
 }

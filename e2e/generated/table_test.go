@@ -92,6 +92,8 @@ type table struct {
 	settings  []string
 	tombstone tombstone
 	rule      []string
+	// replicated puts that word before the engine.
+	replicated bool
 	// copies, if set, makes that many neighbouring keys of each one that is written.
 	copies int
 	// found are some current rows, with the values of the indexed columns. An engine may have made them of several.
@@ -271,6 +273,9 @@ func (t *table) declare(name string, extras []string) string {
 
 // create has no merges start by themselves, and yet lets mutations run.
 func (t *table) create(engine string) string {
+	if t.replicated {
+		engine = "Replicated" + engine
+	}
 	return fmt.Sprintf("%s ENGINE = %s PARTITION BY %s PRIMARY KEY (%s) ORDER BY (%s) "+
 		"SETTINGS max_bytes_to_merge_at_max_space_in_pool = 1, %s",
 		t.declare(t.name, t.extras), engine, t.partition, strings.ReplaceAll(t.primary, " DESC", ""), t.order, strings.Join(t.settings, ", "))

@@ -35,9 +35,7 @@ func (w *world) build(statements []string) (database string) {
 	database = server.Database(w)
 	w.Cleanup(func() { dropDatabase(w.T, database) })
 	for _, h := range w.histories {
-		statements = append(slices.Clip(statements),
-			fmt.Sprintf("CREATE VIEW %s_view AS SELECT %s FROM %[1]s WHERE g != 'green'", h.name, h.everyColumn()),
-			fmt.Sprintf("CREATE TABLE %s_merge AS %[1]s ENGINE = Merge(currentDatabase(), '^%[1]s$')", h.name))
+		statements = slices.Concat(statements, h.fronts())
 	}
 	for _, sql := range statements {
 		if _, err := server.Post(w.Context(), "default", url.Values{"database": {database}}, sql); err != nil {
@@ -45,6 +43,13 @@ func (w *world) build(statements []string) (database string) {
 		}
 	}
 	return database
+}
+
+func (t *table) fronts() []string {
+	return []string{
+		fmt.Sprintf("CREATE VIEW %s_view AS SELECT %s FROM %[1]s WHERE g != 'green'", t.name, t.everyColumn()),
+		fmt.Sprintf("CREATE TABLE %s_merge AS %[1]s ENGINE = Merge(currentDatabase(), '^%[1]s$')", t.name),
+	}
 }
 
 // buildTruth makes a database of plain tables with the current rows.

@@ -77,3 +77,13 @@ func TestAMaterializedColumnCanBeReadWhileTheTombstoneHasAPendingUpdate(t *testi
 		"SYSTEM STOP MERGES @.t", "INSERT INTO @.t VALUES (1, '2026-01-01', 0), (2, '2026-01-02', 0)", "ALTER TABLE @.t UPDATE gone = 1 WHERE k = 1 SETTINGS mutations_sync = 0")
 	l.want("SELECT day FROM t SETTINGS apply_mutations_on_fly = 1", "('2026-01-02')")
 }
+
+func TestASumOfZeroStaysBesideOtherSumsWhateverElseFiltersTheRows(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.s (k UInt8, other Nullable(Int32), n Int32) ENGINE = SummingMergeTree ORDER BY k",
+		"CREATE TABLE @.s2 (k UInt8, other Nullable(Int32), n Int32) ENGINE = SummingMergeTree(n) ORDER BY k",
+		"CREATE TABLE @.both AS @.s ENGINE = Merge(@, '^s')",
+		"SYSTEM STOP MERGES @.s", "INSERT INTO @.s VALUES (1, 1, 1)", "INSERT INTO @.s VALUES (1, 1, -1)")
+	l.want("SELECT n FROM both", "(0)")
+	l.want("SELECT n FROM s WHERE k < 5 AND _part != ''", "(0)")
+}

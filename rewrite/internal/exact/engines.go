@@ -21,7 +21,7 @@ func (c *choice) addEngineRules(m *method) (refusal *Refusal) {
 		keep, refusal = c.nonZero()
 		m.values = c.summedMaps()
 	case engine.Graphite:
-		keep = c.readEveryColumn()
+		keep = c.alsoRead(c.storedColumns())
 	}
 	switch alive := c.alive(c.l.tombstone); {
 	case alive == nil:
@@ -37,16 +37,27 @@ func (c *choice) addEngineRules(m *method) (refusal *Refusal) {
 	return refusal
 }
 
-// readEveryColumn is a condition that is always true. FINAL on a GraphiteMergeTree fails
-// unless it reads the four columns that the server's configuration names.
-func (c *choice) readEveryColumn() fragment {
-	var all []fragment
+// alsoRead is a condition that is always true, and has the server read the columns. It is nil for none.
+// The server must not see that it is true: it drops `byteSize(a) >= 0` from a chain of ANDs.
+func (w *rewriter) alsoRead(names []string) fragment {
+	var columns []fragment
+	for _, name := range names {
+		columns = append(columns, w.column(name))
+	}
+	if columns == nil {
+		return nil
+	}
+	return compose("byteSize(%s) + 1 > 0", join(columns, ", "))
+}
+
+// storedColumns are for FINAL on a GraphiteMergeTree, which fails unless it reads the four that the server's configuration names.
+func (c *choice) storedColumns() (names []string) {
 	for _, column := range c.l.table.Columns {
 		if column.Kind != "ALIAS" && column.Kind != "EPHEMERAL" && c.r.table.Has(column.Name) {
-			all = append(all, c.column(column.Name))
+			names = append(names, column.Name)
 		}
 	}
-	return compose("byteSize(%s) >= 0", join(all, ", "))
+	return names
 }
 
 // keptBy returns the columns that the conditions of addEngineRules read.

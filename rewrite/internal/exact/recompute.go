@@ -2,7 +2,6 @@ package exact
 
 import (
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
@@ -181,8 +180,7 @@ func (rc recomputation) asRead(rows fragment) fragment {
 		columns = append(columns, castAs(value, column))
 	}
 	if rc.l.table.Traits().Combines == engine.Summing {
-		// byteSize only has FINAL read the columns.
-		if nonZero, _ := rc.nonZero(); nonZero != nil && !strings.HasPrefix(nonZero.String(), "byteSize") {
+		if nonZero := rc.anyNumberNonZero(); nonZero != nil {
 			kept = append(kept, nonZero)
 		}
 	}

@@ -88,12 +88,11 @@ func (q *subquery) mayPruneNulls() bool {
 	})
 }
 
-// materializedSources is a condition that is always true. It reads what the returned MATERIALIZED columns are made from.
+// materializedSources returns what the MATERIALIZED columns are made from, if that must be read too.
 // The subquery may add a column that a pending UPDATE sets, and then this fails for want of `at`:
 //
 //	SELECT day, updated FROM t SETTINGS apply_mutations_on_fly = 1 -- day MATERIALIZED toDate(at)
-func (q *subquery) materializedSources(returned []string) []fragment {
-	var sources []fragment
+func (q *subquery) materializedSources(returned []string) (sources []string) {
 	for _, name := range returned {
 		column, _ := q.r.table.Column(name)
 		if column.Kind != "MATERIALIZED" || !q.mayHave("apply_mutations_on_fly") {
@@ -101,14 +100,11 @@ func (q *subquery) materializedSources(returned []string) []fragment {
 		}
 		for _, source := range q.r.table.Row(column.DefaultExpression).Columns {
 			if stored, found := q.r.table.Column(source); found && stored.Kind != "EPHEMERAL" {
-				sources = append(sources, q.column(source))
+				sources = append(sources, source)
 			}
 		}
 	}
-	if sources == nil {
-		return nil
-	}
-	return []fragment{compose("NOT ignore(%s)", join(sources, ", "))}
+	return sources
 }
 
 // readChildren reads a Merge table once for each child that needs care, and
@@ -153,7 +149,10 @@ func (q *subquery) readLeaf(m method, where []fragment) fragment {
 	default:
 		rows.where = append(slices.Clip(rows.where), m.candidates)
 	}
-	rows.where = slices.Concat(rows.where, q.r.keyFilters, q.materializedSources(rows.columns))
+	rows.where = slices.Concat(rows.where, q.r.keyFilters)
+	if sources := q.materializedSources(rows.columns); sources != nil {
+		rows.where = append(rows.where, q.alsoRead(sources))
+	}
 	switch {
 	case m.strategy == policy.StrategyArgMax:
 		return q.argMax(m.log, rows)

@@ -13,27 +13,34 @@ import (
 // What FINAL returns from a SummingMergeTree depends on which columns are
 // read, and in what order. These conditions and values take that away.
 
-// nonZero has FINAL read every summed column, since it drops a row when those
-// that it reads are zero. Plain numbers are tested as well. For other types
-// only the server knows what zero is, so the condition just reads them.
+// nonZero has FINAL read every summed column, since it drops a row when those that it reads are zero.
 func (c *choice) nonZero() (fragment, *Refusal) {
-	var tests, all []fragment
+	var names []string
 	for _, column := range summedColumns(c.l.table) {
-		if refusal := c.r.needs(c.l, column.Name); refusal != nil {
-			return nil, refusal
-		}
-		all = append(all, c.column(column.Name))
-		if kind := c.l.table.Type(column.Name); kind.Is(datatype.Number) && !kind.Nullable && !kind.LowCardinality && !kind.Simple() {
-			tests = append(tests, compose("%s != 0", c.column(column.Name)))
-		}
+		names = append(names, column.Name)
 	}
-	switch {
-	case len(all) == 0:
-		return nil, nil
-	case len(tests) == len(all):
-		return compose("(%s)", join(tests, " OR ")), nil
+	if refusal := c.r.needs(c.l, names...); refusal != nil {
+		return nil, refusal
 	}
-	return compose("byteSize(%s) >= 0", join(all, ", ")), nil
+	if test := c.anyNumberNonZero(); test != nil {
+		return test, nil
+	}
+	return c.alsoRead(names), nil
+}
+
+// anyNumberNonZero is nil unless all summed columns are plain numbers. For other types only the server knows what zero is.
+func (c *choice) anyNumberNonZero() fragment {
+	var tests []fragment
+	for _, column := range summedColumns(c.l.table) {
+		if kind := c.l.table.Type(column.Name); !kind.Is(datatype.Number) || kind.Nullable || kind.LowCardinality || kind.Simple() {
+			return nil
+		}
+		tests = append(tests, compose("%s != 0", c.column(column.Name)))
+	}
+	if tests == nil {
+		return nil
+	}
+	return compose("(%s)", join(tests, " OR "))
 }
 
 const neverSummed = datatype.Text | datatype.Calendar | datatype.Enum | datatype.UUID | datatype.IP |
