@@ -69,3 +69,14 @@ func TestKeptAnswersCostAQuotaNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestNothingIsKeptForALoginFromWhichThePartsAreHidden(t *testing.T) {
+	db, proxy := server.Database(t), keeping(t, allExact)
+	user := newUser(t, db, "SELECT ON "+db+".*, SELECT ON system.parts")
+	run(t, db, append(amounts("t"), "CREATE ROW POLICY $ ON system.parts USING database != '$' TO ALL")...)
+	defer run(t, db, "DROP ROW POLICY $ ON system.parts")
+	r, sql := overHTTP(t, proxy, user, nil), "SELECT sum(v) FROM "+db+".t"
+	r.expect(t, sql, "3", false)
+	run(t, db, "INSERT INTO $.t (k, v) VALUES (1, 5)")
+	r.expect(t, sql, "7", false)
+}

@@ -1,12 +1,15 @@
 package catalog_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -122,6 +125,8 @@ func TestAKeptAnswerEndsWithEveryChangePastTheProxy(t *testing.T) {
 		{name: "the same files in another order", setUp: []string{"INSERT INTO $.t (k, v) VALUES (1, 5)"}, before: "7", change: []string{
 			"ALTER TABLE $.t DETACH PARTITION 1", "ALTER TABLE $.t ATTACH PART '1_3_3_1'", "ALTER TABLE $.t ATTACH PART '1_1_1_1'",
 		}, after: "3"},
+		{name: "the same files under another name", read: "SELECT max(_part) FROM $.t", before: "2_2_2_1",
+			change: []string{"ALTER TABLE $.t DETACH PARTITION 2", "ALTER TABLE $.t ATTACH PARTITION 2", "DETACH TABLE $.t SYNC", "ATTACH TABLE $.t"}, after: "2_3_3_1"},
 		{name: "TRUNCATE", change: []string{"TRUNCATE $.t", "INSERT INTO $.t (k, v) VALUES (1, 3), (2, 4)"}, after: "7"},
 		{name: "the same names after TRUNCATE", change: []string{
 			"TRUNCATE $.t", "DETACH TABLE $.t SYNC", "ATTACH TABLE $.t", "INSERT INTO $.t (k, v) VALUES (1, 3), (2, 4)",
@@ -186,6 +191,42 @@ func TestAnAnswerIsNotKeptIfItsTableChangedDuringTheRead(t *testing.T) {
 	r.expect(t, sql, "7", false)
 	run(t, db, "ALTER TABLE $.t DROP PARTITION 3", "DETACH TABLE $.t SYNC", "ATTACH TABLE $.t") // which clears the empty part
 	r.keep(t, sql, "3")
+}
+
+func TestAReadDoesNotShareACheckThatBeganBeforeItArrived(t *testing.T) {
+	db, link := server.Database(t), chtest.NewShim(t, server.Native)
+	run(t, db, amounts("t")...)
+	t.Setenv("CATALOG_PASSWORD", chtest.Password("catalog"))
+	proxy := proxytest.Start(t, account+allExact, chtest.Endpoint{Native: link.Address, HTTP: server.HTTP})
+	proxy.KeepEveryRead()
+	r, sql := overHTTP(t, proxy, "checkout", nil), "SELECT sum(DISTINCT v) FROM "+db+".t"
+	r.keep(t, sql, "3")
+
+	// The first read's list of parts is held up until the second read has begun its check.
+	listed, secondCheck := make(chan struct{}), make(chan struct{})
+	var checks atomic.Int32
+	var once sync.Once
+	link.SetFilter(func(chunk chtest.Chunk) (int, bool) {
+		if bytes.Contains(chunk.Data, []byte("SHOW ACCESS")) && checks.Add(1) == 2 {
+			close(secondCheck)
+		}
+		if bytes.Contains(chunk.Data, []byte("2_2_2_")) {
+			once.Do(func() {
+				close(listed)
+				<-secondCheck
+				server.Must(t, "SHOW ACCESS", "SHOW ACCESS") // by when the second read waits for the parts
+			})
+		}
+		return len(chunk.Data), false
+	})
+	var first sync.WaitGroup
+	first.Go(func() { _, _ = r.ask(sql) })
+	defer first.Wait()
+	<-listed
+	run(t, db, "INSERT INTO $.t (k, v) VALUES (3, 4)")
+	if got, err := r.ask(sql); got != "7" {
+		t.Errorf("the second read got %q, %v", got, err)
+	}
 }
 
 func TestAViewThatLeadsElsewhereIsNotKeptUnderItsOldTables(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/ClickHouse/clickhouse-go/v2"
+
 	"chproxy-dedup/internal/testkit/chtest"
 	"chproxy-dedup/internal/testkit/proxytest"
 )
@@ -58,4 +60,20 @@ func TestALatestReadIsCheckedOnceItsReplicaHasCaughtUp(t *testing.T) {
 	f.stall(pair.Second, "orders")
 	f.on(pair.First, "INSERT INTO $.orders VALUES (99, 1)")
 	f.wantRefusal(ask, countOrders)
+}
+
+func TestNoAnswerOfAReplicatedTableIsKeptBehindALoadBalancer(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, orders)
+	f.on(pair.First, "INSERT INTO $.orders SETTINGS insert_quorum = 2 VALUES (1, 1)")
+	balancer := chtest.Endpoint{Native: pair.First.Native, HTTP: chtest.NewShim(t, pair.First.HTTP, pair.Second.HTTP).Address}
+	proxy := proxytest.Start(t, f.expand(account+`tables: [{match: "$.*", freshness: exact}]`), balancer)
+	proxy.KeepEveryRead()
+	ask := f.connect(proxy.Endpoint, clickhouse.HTTP, "checkout")
+	for range 3 {
+		f.want(ask, countOrders, 1)
+	}
+	if kept, unkept := proxy.Metric(t, "cache_lookups_total", "result=kept"), proxy.Metric(t, "cache_unkept_total"); kept != 0 || unkept != 3 {
+		t.Errorf("%v answers were kept, and %v counted as not kept", kept, unkept)
+	}
 }
