@@ -203,26 +203,22 @@ func TestAReadDoesNotShareACheckThatBeganBeforeItArrived(t *testing.T) {
 	r.keep(t, sql, "3")
 
 	// The first read's list of parts is held up until the second read has begun its check.
-	listed, secondCheck := make(chan struct{}), make(chan struct{})
+	var listed atomic.Bool
 	var checks atomic.Int32
-	var once sync.Once
 	link.SetFilter(func(chunk chtest.Chunk) (int, bool) {
-		if bytes.Contains(chunk.Data, []byte("SHOW ACCESS")) && checks.Add(1) == 2 {
-			close(secondCheck)
+		if bytes.Contains(chunk.Data, []byte("SHOW ACCESS")) {
+			checks.Add(1)
 		}
-		if bytes.Contains(chunk.Data, []byte("2_2_2_")) {
-			once.Do(func() {
-				close(listed)
-				<-secondCheck
-				server.Must(t, "SHOW ACCESS", "SHOW ACCESS") // by when the second read waits for the parts
-			})
+		if bytes.Contains(chunk.Data, []byte("2_2_2_")) && !listed.Swap(true) {
+			chtest.Eventually(t, "the second read is checked", func() bool { return checks.Load() > 1 })
+			server.Must(t, "SHOW ACCESS", "SHOW ACCESS") // by when it waits for the parts
 		}
 		return len(chunk.Data), false
 	})
 	var first sync.WaitGroup
 	first.Go(func() { _, _ = r.ask(sql) })
 	defer first.Wait()
-	<-listed
+	chtest.Eventually(t, "the first read is checked", listed.Load)
 	run(t, db, "INSERT INTO $.t (k, v) VALUES (3, 4)")
 	if got, err := r.ask(sql); got != "7" {
 		t.Errorf("the second read got %q, %v", got, err)
