@@ -61,9 +61,9 @@ test-superset: clickhouse
 	go test -count=1 -timeout 30m -tags superset ./e2e/clients
 
 # Other releases of ClickHouse. Needs Python with pip, and fetches four engines of about 150 MB each, once.
-# The suite of `make test` expects 26.7, so docs/measurements.md says what it finds on the newest release.
+# The newest of them also gets the whole suite of `make test`.
 test-versions: clickhouse
-	go test -count=1 -timeout 30m -tags versions ./e2e/versions -skip Suite
+	go test -count=1 -timeout 30m -tags versions ./e2e/versions
 
 # The status page, the alert rules, the chart and the release files. Needs chromium, promtool and helm.
 test-tools: clickhouse

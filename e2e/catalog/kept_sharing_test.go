@@ -89,6 +89,10 @@ func TestOnlySessionsWithoutStateShareKeptAnswers(t *testing.T) {
 		r.expect(t, sql, c[1], false)
 	}
 	session("second").expect(t, sql, "1\n2", true)
+	if r := session("format"); server.AtLeast(t, 26, 9) {
+		r.expect(t, "SET default_format = 'Values'", "", false)
+		r.expect(t, sql, "(1),(2)", false)
+	}
 }
 
 func TestACheckRenewsAFreshnessWindow(t *testing.T) {

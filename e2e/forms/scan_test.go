@@ -27,10 +27,12 @@ func TestARawScanIsLeftOutWhereItWouldMissAKeyOrFail(t *testing.T) {
 		"CREATE TABLE live.bills (id UInt64, at DateTime, price Decimal(18, 2)) "+
 			"ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(at) ORDER BY id",
 		"INSERT INTO live.bills VALUES (1, '2026-01-31 23:59:59', 5)")
+	// Releases differ on whether the session's zone applies to the column.
+	const inFebruary = " WHERE toYYYYMM(at) = 202602 SETTINGS session_timezone = 'Pacific/Kiritimati'"
 	for sql, want := range map[string]string{
-		"SELECT b.id FROM bills AS b JOIN balances AS a ON a.id = b.id WHERE a.region = 1":                  "1",
-		"SELECT id FROM bills WHERE toYYYYMM(at) = 202602 SETTINGS session_timezone = 'Pacific/Kiritimati'": "1",
-		"SELECT id FROM bills WHERE intDiv(price, 100) = 1 AND price * 900000000000000000 > 1":              "",
+		"SELECT b.id FROM bills AS b JOIN balances AS a ON a.id = b.id WHERE a.region = 1":     "1",
+		"SELECT id FROM bills" + inFebruary:                                                    server.Must(t, "SELECT id FROM live.bills FINAL"+inFebruary),
+		"SELECT id FROM bills WHERE intDiv(price, 100) = 1 AND price * 900000000000000000 > 1": "",
 	} {
 		if got := rows(t, "paid_only", "live", sql); got != want {
 			t.Errorf("%s: got %q, want %q", sql, got, want)

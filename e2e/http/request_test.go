@@ -178,6 +178,10 @@ func TestAFailedLoginGetsTheServersOwnAnswer(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			proxied, direct := send(t, proxy.Endpoint, r), send(t, server.Endpoint, r)
+			if name == "empty user" && server.AtLeast(t, 26, 9) { // which takes it for the default user
+				expect(t, proxied, "10")
+				return
+			}
 			expectAlike(t, proxied, direct)
 			if direct.code() == "" || proxied.header.Get("WWW-Authenticate") != direct.header.Get("WWW-Authenticate") {
 				t.Errorf("the proxy's headers are %v, and the server's %v", proxied.header, direct.header)

@@ -109,6 +109,9 @@ func TestAReadInASessionThatWasChangedElsewhereIsRight(t *testing.T) {
 		"SET use_query_cache = 1":                                      "10",
 		"SET max_threads = 1":                                          "10",
 	} {
+		if server.Lacks(t, change) {
+			continue
+		}
 		target := "/?session_id=" + url.QueryEscape(change)
 		expect(t, send(t, proxy.Endpoint, post(target, "USE shop")), "")
 		for range 2 {

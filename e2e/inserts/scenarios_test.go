@@ -89,7 +89,7 @@ var scenarios = []struct {
 	{"The same after `MOVE PARTITION`", "", reloadAfter(removals["MOVE PARTITION"])},
 	{"A client dies after three of four blocks, and retries in two", "", func(r trial) {
 		r.native = true
-		dying := batch{blocks: hundred.blocks, inText: eager, before: func(block int) error {
+		dying := batch{blocks: hundred.blocks, inText: eager + ", max_insert_threads = 1", before: func(block int) error {
 			if block < 3 {
 				return nil
 			}

@@ -53,10 +53,13 @@ func TestClientsOwnTokenLosesNoRowsOnTheWayToShards(t *testing.T) {
 		f.expectSpread(200)
 		f.insert(batch{table: "source", blocks: ids(200, 1, 100)}.with("insert_deduplication_token", "viewed"))
 		f.expectSpread(400)
+		f.run("INSERT INTO $.spread " + eager + ", max_block_size = 25, max_threads = 4, max_insert_threads = 4, insert_deduplication_token = 'parallel'" +
+			" SELECT 1000 + number FROM numbers_mt(200)")
+		f.expectSpread(600)
 
 		fixed := batch{table: "spread", blocks: ids(5000, 4, 25), inText: eager + ", distributed_foreground_insert = 0, insert_deduplication_token = 'a'"}
 		f.expectError(f.send(f.proxy.Endpoint, fixed), "chproxy-dedup: $.spread", "shards would drop")
-		f.expectSpread(400)
+		f.expectSpread(600)
 	})
 }
 

@@ -99,6 +99,9 @@ func TestAJoinsColumnsKeepTheirPlacesAndNames(t *testing.T) {
 		"SELECT *, 1 + 1 AS customer FROM (SELECT 1 AS id) AS o, customer",
 		"SELECT * FROM orders, customer SETTINGS enable_analyzer = 0",
 	} {
+		if server.Lacks(t, sql) {
+			continue
+		}
 		r := l.read(sql).with("default_format=TSVWithNamesAndTypes")
 		want, err := r.post(t.Context(), server.Endpoint, "checkout")
 		if err != nil {

@@ -27,7 +27,7 @@ func TestAQualifierThatTwoSourcesAnswerToKeepsItsSide(t *testing.T) {
 					r := read{DB: "default", SQL: "SELECT t.s AS side FROM " + from + " USING k"}.with(analyzer)
 					if want, err := r.post(t.Context(), server.Endpoint, "checkout"); err == nil {
 						wantAnswer(t, proxy, "checkout", r, want)
-					} else if !strings.Contains(err.Error(), "AMBIGUOUS") {
+					} else if !strings.Contains(err.Error(), "AMBIGUOUS") && !server.Lacks(t, analyzer) {
 						t.Errorf("%s: %v", r.SQL, err)
 					}
 				}

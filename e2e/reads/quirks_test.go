@@ -87,3 +87,15 @@ func TestASumOfZeroStaysBesideOtherSumsWhateverElseFiltersTheRows(t *testing.T) 
 	l.want("SELECT n FROM both", "(0)")
 	l.want("SELECT n FROM s WHERE k < 5 AND _part != ''", "(0)")
 }
+
+func TestTheOperatorsOfNewerReleasesAreExactOrRefused(t *testing.T) {
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt8, s String) ENGINE = ReplacingMergeTree ORDER BY k", "SYSTEM STOP MERGES @.t",
+		"INSERT INTO @.t VALUES (1, 'old')", "INSERT INTO @.t VALUES (1, 'new')")
+	if server.AtLeast(t, 26, 9) {
+		l.want("SELECT s FROM t WHERE s ~ 'e|o' AND s !~* 'X'", "('new')")
+		l.wantRefusal("FROM t |> LIMIT 5 |> WHERE s = 'old'", "|>", "subquery")
+	} else if _, err := l.read("FROM t |> WHERE s ~ 'o'").post(t.Context(), l.proxy.Endpoint, "checkout"); err == nil {
+		t.Error("a release without these operators has answered")
+	}
+}

@@ -39,6 +39,9 @@ func TestSettingsThatDefeatFinalAreNeutralisedWhereverTheyComeFrom(t *testing.T)
 			t.Parallel()
 			proxy := startSteadyShop(t, strategy)
 			for _, c := range defeats {
+				if server.Lacks(t, c.settings) {
+					continue
+				}
 				settings := strings.Fields(c.settings)
 				clause := word.ReplaceAllString(strings.Join(settings, ", "), "='$1'")
 				want := inShop(c.sql).with(settings...).truth(t)

@@ -27,7 +27,9 @@ func TestHarderReadsAreExact(t *testing.T) {
 			t.Parallel()
 			proxy := startSteadyShop(t, strategy)
 			for _, r := range harderReads() {
-				wantAnswer(t, proxy, "checkout", r, r.sharedTruth(t))
+				if !server.Lacks(t, r.SQL) {
+					wantAnswer(t, proxy, "checkout", r, r.sharedTruth(t))
+				}
 			}
 		})
 	}
@@ -168,7 +170,9 @@ func TestSQLFunctionsAreExactAndKeepTheirNames(t *testing.T) {
 	if got := server.Must(t, "SELECT DISTINCT n FROM "+db+".t"); got != accounts {
 		t.Errorf("stored %q, want %s", got, accounts)
 	}
-	wantRefusal(t, proxy, "old", inShop("SELECT accounts()"), "shop.account_log", "accounts")
+	if !server.Lacks(t, "enable_analyzer = 0") {
+		wantRefusal(t, proxy, "old", inShop("SELECT accounts()"), "shop.account_log", "accounts")
+	}
 }
 
 func TestATemporaryTableHidesTheRealOne(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 // It shows what a review of that release must cover.
 func TestTheSuitePassesOnTheNewestRelease(t *testing.T) {
 	newest.use(t)
-	suite := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-p=1", "-timeout=20m", "./...")
+	suite := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-vet=off", "-p=4", "-parallel=4", "-timeout=20m", "./...")
 	suite.Dir, suite.Stdout, suite.Stderr = "../..", os.Stdout, os.Stderr
 	if err := suite.Run(); err != nil {
 		t.Fatal(err)

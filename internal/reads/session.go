@@ -9,7 +9,9 @@ import (
 )
 
 // setByLookup are the settings that the server changes for the query that reads a profile.
-var setByLookup = []string{"default_format", "enable_producing_buckets_out_of_order_in_aggregation"}
+var setByLookup = []string{
+	"default_format", "enable_producing_buckets_out_of_order_in_aggregation", "group_by_two_level_threshold", "group_by_two_level_threshold_bytes",
+}
 
 // OutsideSession returns the statement as it would be sent without its session, or nil unless the server
 // confirms that the session has no state: no temporary table, and no setting or parameter of its own.
@@ -29,8 +31,8 @@ func (p *Plan) OutsideSession(ctx context.Context, stmt *statement.Statement, te
 	}
 	for name, value := range session.Settings {
 		_, requested := stmt.Setting(name)
-		// The analyzer shows any limit and offset as 0.
-		if own := profile.Settings[name]; !requested && (!own.Changed || own.Value != value || name == "limit" || name == "offset") {
+		// The analyzer shows any limit and offset as 0. The database is a setting since 26.8, and is carried over below.
+		if own := profile.Settings[name]; !requested && name != "database" && (!own.Changed || own.Value != value || name == "limit" || name == "offset") {
 			return nil
 		}
 	}

@@ -78,7 +78,9 @@ func (x *exchange) ask(ctx context.Context, route failover.Route, question quest
 // session's, and with its timeout, but never closes the session. The statement
 // then has to run on the server that answered.
 func (x *exchange) askSession(ctx context.Context, sql string, settings []statement.Setting) (answer string, err error) {
-	question := x.request.question(sql, slices.Concat(sessionParams, []string{"database"})...)
+	// Since 26.8 default_format is a setting, and this query's would hide the session's.
+	question := x.request.question(sql+" FORMAT RawBLOB", slices.Concat(sessionParams, []string{"database"})...)
+	question.params = question.params.without("default_format")
 	for _, setting := range settings {
 		question.params = question.params.with(setting.Name, setting.Value)
 	}

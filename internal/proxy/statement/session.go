@@ -114,7 +114,6 @@ func (s *Statement) Param(ctx context.Context, name string) (value string, ok bo
 
 // stateQuery answers with five lists of hex words, so that no name or value
 // can be taken for a separator and no output setting changes the answer.
-// From 26.9 on, SELECT name FROM system.settings WHERE changed lists this query's own default_format.
 // The settings are not read in a subquery, where the server resets extremes and the limits on results.
 const stateQuery = `SELECT concat(hex(currentDatabase()),
  ';', arrayStringConcat(arrayMap(r -> hex(r), currentRoles()), ','),
@@ -122,7 +121,7 @@ const stateQuery = `SELECT concat(hex(currentDatabase()),
   FROM system.tables WHERE database = '' AND is_temporary)),
  ';', arrayStringConcat(groupArrayIf(concat(hex(name), ',', hex(value)), changed), ','),
  ';', arrayStringConcat(groupArrayIf(hex(name), readonly AND getSetting('readonly') = 0), ','))
-FROM system.settings WHERE (changed OR readonly) AND name != 'default_format'`
+FROM system.settings WHERE changed OR readonly`
 
 func (s *Session) learn(ctx context.Context) (*Context, error) {
 	if s.state != nil {

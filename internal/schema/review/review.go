@@ -11,7 +11,7 @@ import (
 )
 
 // LastVersion is the newest ClickHouse release whose settings all have a verdict.
-const LastVersion = "26.7"
+const LastVersion = "26.9"
 
 // Covers reports whether a server's version, such as 26.7.2.1, is no newer than LastVersion.
 func Covers(version string) bool { return release(version) <= release(LastVersion) }

@@ -96,10 +96,15 @@ func (l *lexer) punctuation(c byte) TokenKind {
 			return l.take(3, Symbol)
 		}
 		return l.take(2, Symbol)
-	case "->", "==", "!=", "<>", ">=", "::", "||", "@@", `\G`:
+	case "!~":
+		if l.peek(2) == '*' {
+			return l.take(3, Symbol)
+		}
+		return l.take(2, Symbol)
+	case "->", "==", "!=", "<>", ">=", "::", "||", "|>", "~*", "@@", `\G`:
 		return l.take(2, Symbol)
 	}
-	if strings.IndexByte("-/=<>:|@", c) >= 0 {
+	if strings.IndexByte("-/=<>:|@~", c) >= 0 {
 		return l.take(1, Symbol)
 	}
 	return l.take(1, Invalid)

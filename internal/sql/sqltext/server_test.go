@@ -16,7 +16,7 @@ import (
 var fragments = []string{
 	"'", "''", `"`, "`", `\`, `\\`, "--", "-", "/*", "*/", "//", "/", "*", "#", "# ", "#!", "\n", "\r", " ", " ", "\t", "\u00a0", "\u200b",
 	"$", "$$", "$a$", "$b$", "‘", "’", "“", "”", "−", "x'", "b'", "0", "1", "7", "0x", "0b", "e", "p", "+", ".", "_", "a", "F", "x", "(", ")", "]", ",",
-	"<", "=", ">", "!", ":", "|", "@", "é",
+	"<", "=", ">", "!", ":", "|", "@", "é", "~",
 }
 
 func TestTheServerAgrees(t *testing.T) {
@@ -63,6 +63,9 @@ func compareTokens(t *testing.T, server *chtest.Server) {
 			text.WriteString(fragments[random.IntN(len(fragments))])
 		}
 		texts = append(texts, text.String())
+	}
+	if !server.AtLeast(t, 26, 9) { // which rejects these operators however it splits them
+		texts = slices.DeleteFunc(texts, func(text string) bool { return strings.Contains(text, "~") || strings.Contains(text, "|>") })
 	}
 	var rows strings.Builder
 	for i, text := range texts {

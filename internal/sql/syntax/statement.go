@@ -6,7 +6,11 @@
 // The second builds the expressions, and leaves an [Opaque] node for one that it does not know.
 package syntax
 
-import "chproxy-dedup/internal/sql/sqltext"
+import (
+	"slices"
+
+	"chproxy-dedup/internal/sql/sqltext"
+)
 
 // MaxDepth is the deepest nesting of brackets that Parse may be given. The
 // server's own parser stops far earlier.
@@ -92,6 +96,11 @@ func (s *Statement) Whole() Span { return Span{0, len(s.Tokens)} }
 // HasOtherStatement reports whether the statement runs another, by EXECUTE AS or PARALLEL WITH.
 func (s *Statement) HasOtherStatement() bool {
 	return s.Kind == sqltext.Other && (s.Is(0, "EXECUTE") || len(s.Split(s.Whole(), "PARALLEL")) > 1)
+}
+
+// HasPipe reports whether the statement has the operator |>. The tree takes the stages of such a query for clauses of one SELECT.
+func (s *Statement) HasPipe() bool {
+	return slices.ContainsFunc(s.Tokens, func(token sqltext.Token) bool { return s.Source(token) == "|>" })
 }
 
 // After returns the token that follows token i, or the brackets that i opens.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"testing"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 )
@@ -93,4 +94,16 @@ func (e Endpoint) DriverOptions(protocol clickhouse.Protocol, user string) *clic
 		Addr:     []string{address},
 		Auth:     clickhouse.Auth{Username: user, Password: Password(user)},
 	}
+}
+
+// AtLeast reports whether the server is of a release, or newer.
+func (e Endpoint) AtLeast(t testing.TB, year, month int) bool {
+	t.Helper()
+	return e.Must(t, fmt.Sprintf("SELECT arrayMap(toUInt32, splitByChar('.', version())) >= [%d, %d]", year, month)) == "1"
+}
+
+// Lacks reports whether a statement or a setting asks for the old analyzer, of a release that no longer has it.
+func (e Endpoint) Lacks(t testing.TB, asked string) bool {
+	t.Helper()
+	return strings.Contains(strings.ReplaceAll(asked, " ", ""), "enable_analyzer=0") && e.AtLeast(t, 26, 9)
 }

@@ -59,7 +59,7 @@ func (d *document) filteredNames() mentions {
 			d.filtered[anyColumn] = true
 		}
 	}
-	if d.renamesFiltered() {
+	if d.renamesFiltered() || d.bound.HasPipe() {
 		d.filtered[anyColumn] = true
 	}
 	return d.filtered
