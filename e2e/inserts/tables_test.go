@@ -2,6 +2,7 @@ package inserts
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -53,8 +54,11 @@ func TestClientsOwnTokenLosesNoRowsOnTheWayToShards(t *testing.T) {
 		f.expectSpread(200)
 		f.insert(batch{table: "source", blocks: ids(200, 1, 100)}.with("insert_deduplication_token", "viewed"))
 		f.expectSpread(400)
-		f.run("INSERT INTO $.spread " + eager + ", max_block_size = 25, max_threads = 4, max_insert_threads = 4, insert_deduplication_token = 'parallel'" +
-			" SELECT 1000 + number FROM numbers_mt(200)")
+		parallel := "INSERT INTO $.spread " + eager + ", max_block_size = 25, max_threads = 4, insert_deduplication_token = 'parallel'" +
+			" SELECT 1000 + number FROM numbers_mt(200)"
+		if _, err := f.proxy.Post(f.Context(), "default", url.Values{"max_insert_threads": {"4"}}, f.named(parallel)); err != nil {
+			f.Fatal(err)
+		}
 		f.expectSpread(600)
 
 		fixed := batch{table: "spread", blocks: ids(5000, 4, 25), inText: eager + ", distributed_foreground_insert = 0, insert_deduplication_token = 'a'"}
