@@ -68,9 +68,9 @@ var graphs = []graph{
 	},
 }
 
-// drawnWriters are users with a profile or a constraint, and a request's own settings.
+// drawnWriters are users with a profile, a constraint or a quota, and a request's own settings.
 var drawnWriters = []batch{
-	{}, {}, {user: "small"}, {user: "capped"}, {user: "tokenless"}, {user: "viewer"},
+	{}, {}, {user: "small"}, {user: "capped"}, {user: "tokenless"}, {user: "viewer"}, {user: "metered"},
 	batch{user: "blockwise"}.with("max_partitions_per_insert_block", "3"),
 	batch{}.with("async_insert", "1"), batch{}.with("async_insert", "0"),
 }

@@ -59,6 +59,9 @@ func TestMain(m *testing.M) {
 	options := chtest.Options{Users: chtest.User("writer", "default", "<grants><query>GRANT INSERT ON granted.*</query></grants>")}
 	options.Quotas = "<four><interval><duration>2000000000</duration><queries>4</queries></interval></four>"
 	options.Users += strings.Replace(chtest.User("rationed", "default", ""), "<quota>default", "<quota>four", 1)
+	// The quota key is the database, so each test has its own allowance.
+	options.Quotas += "<keyed><keyed/><interval><duration>2000000000</duration><queries>5</queries></interval></keyed>"
+	options.Users += strings.Replace(chtest.User("metered", "default", ""), "<quota>default", "<quota>keyed", 1)
 	for name, settings := range profiles {
 		options.Profiles += fmt.Sprintf("<%s>%s</%[1]s>", name, settings)
 		options.Users += chtest.User(name, name, "")
@@ -246,20 +249,30 @@ func (b batch) send(ctx context.Context, to chtest.Endpoint, native bool, db str
 	b.settings = withQueue(b.settings)
 	user, column := cmp.Or(b.user, "default"), cmp.Or(b.column, "id")
 	sql := fmt.Sprintf("INSERT INTO %s.%s (%s) %s ", db, cmp.Or(b.table, "t"), column, b.inText)
+	quotaKey := ""
+	if user == "metered" {
+		quotaKey = db
+	}
 	if !native {
 		body := []byte(sql + "FORMAT TSV\n")
 		for _, id := range slices.Concat(b.blocks...) {
 			body = append(strconv.AppendUint(body, id, 10), '\n')
 		}
-		_, err := to.Post(ctx, user, params(b.queryID, b.settings), string(body))
+		values := params(b.queryID, b.settings)
+		if quotaKey != "" {
+			values.Set("quota_key", quotaKey)
+		}
+		_, err := to.Post(ctx, user, values, string(body))
 		return err
 	}
-	client, err := ch.Dial(ctx, ch.Options{Address: to.Native, User: user, Password: chtest.Password(user), Compression: b.compress})
+	client, err := ch.Dial(ctx, ch.Options{Address: to.Native, User: user, Password: chtest.Password(user), Compression: b.compress, QuotaKey: quotaKey})
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	return client.Do(ctx, b.query(sql+"VALUES", column))
+	query := b.query(sql+"VALUES", column)
+	query.QuotaKey = quotaKey
+	return client.Do(ctx, query)
 }
 
 func (b batch) query(sql, column string) ch.Query {
