@@ -42,11 +42,12 @@ cluster-replicas:
 	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster
 cluster-catalog:
 	$(CLUSTER_TEST) ./e2e/catalog
-	$(CLUSTER_TEST) ./internal/tools/doctor -run OnReplicas
+	$(CLUSTER_TEST) ./internal/tools/doctor ./e2e/generated -run 'OnReplicas|OnTwoReplicas'
 cluster-queued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(QUEUED)'
 cluster-unqueued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(UNQUEUED)' -queue=false
+	$(CLUSTER_TEST),ops ./e2e/ops -run ReplicaThatLags
 
 # Needs Python with venv, a JDK and Maven.
 test-clients: clickhouse

@@ -1,6 +1,7 @@
 package inserts
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -209,9 +210,16 @@ func (h *drawnHistory) loseReply(b batch, instance int) {
 	h.both(b, instance)
 }
 
-// addColumnDuring changes the table between two native blocks.
+// addColumnDuring changes the table between two native blocks. An insert without a list of columns goes to a table of its own.
 func (h *drawnHistory) addColumnDuring(b batch, instance int) {
-	alter := fmt.Sprintf("ALTER TABLE $.t ADD COLUMN IF NOT EXISTS added%d UInt8", h.nextID)
+	if b.unlisted = h.IntN(2) == 0; b.unlisted {
+		b.table = "narrow"
+		h.past("CREATE OR REPLACE TABLE $.narrow (id UInt64)" + windowed)
+		defer func() {
+			h.proxied.expect("SELECT count() FROM $.narrow", h.direct.exec("SELECT count() FROM $.narrow"))
+		}()
+	}
+	alter := fmt.Sprintf("ALTER TABLE $.%s ADD COLUMN IF NOT EXISTS added%d UInt8", cmp.Or(b.table, "t"), h.nextID)
 	h.note("%s, during the next insert", alter)
 	during := func(f *fixture) batch {
 		b.before = func(int) error {

@@ -198,6 +198,7 @@ type batch struct {
 	settings map[string]string
 	inText   string // a SETTINGS clause
 	compress ch.Compression
+	unlisted bool // the statement has no list of columns
 	// before runs ahead of each native block but the first, and of the end.
 	before func(block int) error
 }
@@ -248,7 +249,11 @@ func (b batch) send(ctx context.Context, to chtest.Endpoint, native bool, db str
 	defer cancel()
 	b.settings = withQueue(b.settings)
 	user, column := cmp.Or(b.user, "default"), cmp.Or(b.column, "id")
-	sql := fmt.Sprintf("INSERT INTO %s.%s (%s) %s ", db, cmp.Or(b.table, "t"), column, b.inText)
+	listed := "(" + column + ")"
+	if b.unlisted {
+		listed = ""
+	}
+	sql := fmt.Sprintf("INSERT INTO %s.%s %s %s ", db, cmp.Or(b.table, "t"), listed, b.inText)
 	quotaKey := ""
 	if user == "metered" {
 		quotaKey = db

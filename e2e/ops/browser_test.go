@@ -5,8 +5,12 @@ package ops
 import (
 	"cmp"
 	"flag"
+	"fmt"
+	"html"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -15,8 +19,10 @@ import (
 
 var screenshot = flag.String("screenshot", "", "save a picture of the status page at this absolute `path`")
 
-// browse returns the status page's DOM as Chromium built it. $CHROMIUM names another binary.
-func browse(t *testing.T, proxy *proxytest.Proxy, extra ...string) string {
+func statusURL(proxy *proxytest.Proxy) string { return "http://" + proxy.Admin + "/" }
+
+// browse returns a page's DOM as Chromium built it. $CHROMIUM names another binary.
+func browse(t *testing.T, url string, extra ...string) string {
 	t.Helper()
 	args := append([]string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
@@ -26,7 +32,7 @@ func browse(t *testing.T, proxy *proxytest.Proxy, extra ...string) string {
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium does not start as root without it
 	}
-	browser := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("CHROMIUM"), "chromium"), append(args, "http://"+proxy.Admin+"/")...)
+	browser := exec.CommandContext(t.Context(), cmp.Or(os.Getenv("CHROMIUM"), "chromium"), append(args, url)...)
 	var log strings.Builder
 	browser.Stderr = &log
 	dom, err := browser.Output()
@@ -42,9 +48,42 @@ func TestToolsBrowserShowsTheStatusPageWithNoOutsideAssets(t *testing.T) {
 	if *screenshot != "" {
 		extra = []string{"--screenshot=" + *screenshot, "--window-size=1280,1400", "--hide-scrollbars"}
 	}
-	requireShopStatus(t, browse(t, busyShop(t), extra...))
+	page := browse(t, statusURL(busyShop(t)), extra...)
+	requireShopStatus(t, page)
+	requireFit(t, page)
 }
 
 func TestToolsBrowserShowsClientsMarkupAsText(t *testing.T) {
-	requireEscaped(t, browse(t, markupEverywhere(t)))
+	requireEscaped(t, browse(t, statusURL(markupEverywhere(t))))
+}
+
+// frames shows a page at the widths of a phone and of paper, and notes how wide it then is, with what scrolls within it.
+const frames = `<body><iframe width="360" srcdoc="%s"></iframe><iframe width="700" srcdoc="%s"></iframe><script>
+onload = () => document.title = "spills " + [...document.querySelectorAll("iframe")].map(frame => {
+  const edges = [...frame.contentDocument.querySelectorAll("td, p, h1, h2, pre, li")].map(e => e.getBoundingClientRect().right);
+  return edges.length ? Math.max(0, Math.floor(Math.max(...edges)) - frame.width) : "nothing to measure";
+}).join(" and ");
+</script>`
+
+// requireFit fails if any text lies beyond the edge of a phone's screen or of a printed page.
+func requireFit(t *testing.T, page string) {
+	t.Helper()
+	printed := strings.NewReplacer("@media print", "@media all", "@media screen", "@media print").Replace(page)
+	file := filepath.Join(t.TempDir(), "frames.html")
+	if err := os.WriteFile(file, fmt.Appendf(nil, frames, html.EscapeString(page), html.EscapeString(printed)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if title := regexp.MustCompile("<title>(.*?)</title>").FindString(browse(t, "file://"+file)); title != "<title>spills 0 and 0</title>" {
+		t.Errorf("in pixels, on a phone and in print, the page %s", title)
+	}
+}
+
+func TestToolsBrowserFitsTheReportOfCompareOnAPhoneAndOnPaper(t *testing.T) {
+	proxy := busyShop(t)
+	const sql = "SELECT status, count() AS orders_with_a_rather_long_name_for_a_narrow_screen FROM shop.orders GROUP BY status"
+	report, err := exec.CommandContext(t.Context(), proxytest.Binary(t), "compare", "--config", proxy.PolicyFile, "--html", sql).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	requireFit(t, string(report))
 }
