@@ -11,8 +11,9 @@ import (
 func TestGeneratedReadsOfLargeTablesGiveTheTrueState(t *testing.T) {
 	counts := tally{}
 	eachSeed(t, max(2, *seeds/8), func(t *testing.T, d dice, seed uint64) {
-		numbered := slices.DeleteFunc(slices.Clone(kinds), func(k kind) bool { return k.engine == graphite.engine })
-		table := drawTable(d, "t", numbered[seed%uint64(len(numbered))], keyTypes[1])
+		// An insert of this size does not keep the order of a key's rows, so where that decides there is no true state.
+		unordered := slices.DeleteFunc(slices.Clone(kinds), func(k kind) bool { return !k.anyOrder && !k.log })
+		table := drawTable(d, "t", unordered[seed%uint64(len(unordered))], keyTypes[1])
 		table.enlarge(d)
 		c := newChecker(newWorld(t, drawHistory(d, table)), counts)
 		table.aimAtCopies()
@@ -30,6 +31,7 @@ func TestGeneratedReadsOfLargeTablesGiveTheTrueState(t *testing.T) {
 
 func (t *table) enlarge(d dice) {
 	t.copies = pick(d, 3000, 10_000)
+	t.moves = true // so that no two versions tie
 	t.settings[0] = "index_granularity = " + pick(d, "128", "1024", "8192")
 	// Building one takes minutes at this size.
 	t.extras = slices.DeleteFunc(t.extras, func(extra string) bool { return strings.Contains(extra, "vector_similarity") })

@@ -98,7 +98,7 @@ func (r read) with(settings ...string) read {
 	r.settings = url.Values{}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
-		r.settings.Set(name, value)
+		r.settings.Add(name, value)
 	}
 	return r
 }

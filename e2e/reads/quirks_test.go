@@ -95,7 +95,24 @@ func TestTheOperatorsOfNewerReleasesAreExactOrRefused(t *testing.T) {
 	if server.AtLeast(t, 26, 9) {
 		l.want("SELECT s FROM t WHERE s ~ 'e|o' AND s !~* 'X'", "('new')")
 		l.wantRefusal("FROM t |> LIMIT 5 |> WHERE s = 'old'", "|>", "subquery")
+		l.wantRefusal("FROM numbers(2) |> AS n |> JOIN merge('^t$') AS m ON n.number = m.k", "|>")
+		l.wantRefusal("SELECT 1 SETTINGS filter = '1 IN (FROM numbers(2) |> AS n |> JOIN t ON n.number = t.k |> SELECT k)'", "|>")
+		l.wantRefusal("INSERT INTO t VALUES (EXISTS(FROM t WHERE s = 'old'), '')", "VALUES")
+		old := "'old' IN (SELECT s FROM t)"
+		wantRefusal(t, l.proxy, "checkout", l.read("SELECT 1").with("filter="+old, "filter=1"), "filter")
+		wantRefusal(t, l.proxy, "checkout", l.read("SELECT 1 AS n").with("http_allow_filters_as_unrecognized_url_parameters=1", "n<>("+old+")="), "filter")
+		for _, shaping := range []string{"format = 'TSV'", "limit = 1, page = 1"} {
+			session := "session_id=" + l.db + shaping
+			wantAnswer(t, l.proxy, "checkout", l.read("SET "+shaping).with(session), "")
+			wantAnswer(t, l.proxy, "checkout", l.read("SELECT s FROM t").with(session, "default_format=TSV"), "new")
+		}
 	} else if _, err := l.read("FROM t |> WHERE s ~ 'o'").post(t.Context(), l.proxy.Endpoint, "checkout"); err == nil {
 		t.Error("a release without these operators has answered")
 	}
+}
+
+func TestAStarThatAParameterQualifiesKeepsItsColumns(t *testing.T) {
+	l := newLab(t, `  - {match: "@.t", freshness: exact, deleted: gone}`+"\n")
+	l.on(server, "CREATE TABLE @.t (k UInt8, gone UInt8, twice UInt16 MATERIALIZED k * 2) ENGINE = ReplacingMergeTree ORDER BY k", "INSERT INTO @.t VALUES (1, 0)")
+	wantAnswer(t, l.proxy, "checkout", l.read("SELECT {n:Identifier}.* FROM t WHERE twice > 0").with("param_n=t", "default_format=Values"), "(1,0)")
 }

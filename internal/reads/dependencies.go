@@ -102,7 +102,7 @@ var (
 	unfollowedSettings = []string{
 		"additional_table_filters", "additional_result_filter", "parallel_replicas_custom_key", "implicit_table_at_top_level", "dialect",
 		"allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas", "select_sequential_consistency",
-		"implicit_transaction",
+		"implicit_transaction", "select", "filter", "order", "sort",
 	}
 	neutralValues = []string{"", "0", "false", "{}", "clickhouse"}
 )

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"chproxy-dedup/internal/proxy/statement"
@@ -49,7 +50,34 @@ func (p *Planner) open(ctx context.Context, stmt *statement.Statement, who polic
 	}
 	e.database = cmp.Or(state.Database, e.server.Database)
 	e.basis = basis{server: e.server, temporary: e.temporary}
-	return e, e.expandProfile()
+	if err := e.expandProfile(); err != nil {
+		return nil, err
+	}
+	e.joinFilters()
+	return e, nil
+}
+
+// joinFilters has the setting `filter` stand for all conditions that the server, since 26.8, puts around an HTTP request's query:
+//
+//	GET /?query=SELECT+*+FROM+t&filter=a>1&filter=b<2&c=3 -- c only with http_allow_filters_as_unrecognized_url_parameters
+func (e *environment) joinFilters() {
+	const filter = "filter"
+	profile, known := e.server.Settings[filter]
+	if !known || e.stmt.Protocol != statement.HTTP {
+		return
+	}
+	takesOthers := !isNeutral(e.setting("http_allow_filters_as_unrecognized_url_parameters").Value)
+	var conditions []string
+	for _, given := range e.stmt.Settings {
+		if _, isSetting := e.server.Settings[given.Name]; given.Name == filter {
+			conditions = append(conditions, given.Value)
+		} else if takesOthers && !isSetting {
+			conditions = append(conditions, given.Name+" = "+given.Value)
+		}
+	}
+	if conditions != nil {
+		e.settings[filter] = "(" + strings.Join(append(conditions, cmp.Or(profile.Value, "1")), "\n) AND (") + "\n)"
+	}
 }
 
 func (e *environment) request() rewrite.Request {

@@ -146,16 +146,21 @@ func (s *Session) learn(ctx context.Context) (*Context, error) {
 // worstValues are assumed of a session's settings that the proxy had to override, where they matter to a plan.
 var worstValues = map[string]string{"dialect": "other", "use_query_cache": "1"}
 
+// plainReply undoes the settings with which a server since 26.8 pages, formats and compresses a reply.
+var plainReply = []Setting{{"page", "0"}, {"format", ""}, {"output_format", ""}, {"compression", ""}}
+
+var wellFormed = regexp.MustCompile(`^([0-9A-F;,=]+|null)$`)
+
 // query sends settings only if it has to, and the dialect last, which shows whether that is in the way.
 // Its answer does not show the masked settings as they are. Each has a value to assume, or "" for the profile's.
 func (s *Session) query(ctx context.Context, sql string, params ...Setting) (answer string, masked map[string]string, err error) {
 	uncounted := Uncounted(sql, "''")
 	answer, err = s.ask(ctx, uncounted, params)
-	for _, unsent := range []string{"dialect", ""} {
-		if err == nil && answer != "" || err != nil && !mayBeHindrance(err) {
+	butDialect := slices.DeleteFunc(slices.Clone(Neutral), func(s Setting) bool { return s.Name == "dialect" })
+	for _, settings := range [][]Setting{butDialect, slices.Concat(butDialect, plainReply), Neutral} {
+		if err == nil && wellFormed.MatchString(answer) || err != nil && !mayBeHindrance(err) {
 			break
 		}
-		settings := slices.DeleteFunc(slices.Clone(Neutral), func(s Setting) bool { return s.Name == unsent })
 		answer, err = s.ask(ctx, uncounted, slices.Concat(settings, params))
 		if ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
 			return s.queryByExplain(ctx, sql, params)

@@ -202,11 +202,11 @@ func (t *Text) alterKind() Kind {
 	return DDL
 }
 
-// hasSubquery reports a SELECT inside brackets.
+// hasSubquery reports a query inside brackets.
 func (t *Text) hasSubquery() bool {
 	depth := 0
 	for i := range t.Tokens {
-		if depth += t.nesting(i); depth > 0 && t.Is(i, "SELECT") {
+		if depth += t.nesting(i); depth > 0 && t.Is(i, "SELECT") || t.Is(i-1, "(") && t.IsAny(i, "FROM", "WITH") {
 			return true
 		}
 	}

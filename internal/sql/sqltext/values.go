@@ -44,7 +44,7 @@ var constantWords = strings.Fields(`null true false inf infinity nan x b array t
 // It errs towards false, and is false for DEFAULT.
 func (v *Values) Constant() bool { return !v.variable }
 
-// HasSubquery reports that the data may hold a SELECT.
+// HasSubquery reports that the data may hold a query.
 func (v *Values) HasSubquery() bool { return v.subquery }
 
 // Params returns the names of the query parameters that constant data uses.
@@ -98,9 +98,11 @@ func opensComment(first, second byte) bool {
 
 func (v *Values) endWord() {
 	word, afterBrace, afterColon := v.word, v.previous == '{', v.previous == ':'
+	afterBracket := v.previous == '(' || v.state == lost
 	v.word, v.previous = v.word[:0], word[0]
 	switch {
-	case len(word) == len("SELECT") && strings.EqualFold(string(word), "SELECT"):
+	// Since 26.8 a query needs no SELECT: VALUES (EXISTS(FROM t))
+	case isWord(word, "SELECT"), afterBracket && (isWord(word, "FROM") || isWord(word, "WITH")):
 		v.subquery, v.variable = true, true
 	case v.inParam && afterColon && string(word) == "Identifier": // which can name current_timestamp
 		v.variable = true
@@ -108,10 +110,12 @@ func (v *Values) endWord() {
 	case afterBrace:
 		v.addParam(string(word))
 	default:
-		v.variable = !slices.ContainsFunc(constantWords, func(known string) bool {
-			return len(known) == len(word) && strings.EqualFold(known, string(word))
-		})
+		v.variable = !slices.ContainsFunc(constantWords, func(known string) bool { return isWord(word, known) })
 	}
+}
+
+func isWord(word []byte, known string) bool {
+	return len(word) == len(known) && strings.EqualFold(string(word), known)
 }
 
 func (v *Values) addParam(name string) {

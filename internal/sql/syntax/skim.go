@@ -162,8 +162,12 @@ func (p *parser) star(i int) {
 		return
 	}
 	star := Star{Span: Span{i, i + 1}}
-	if p.Is(i-1, ".") {
-		star.Table = p.identAt(i - 2)
+	const paramTokens = 5 // {name:Identifier}
+	if table := i - 2; p.Is(i-1, ".") {
+		if p.IsNameParam(i - 1 - paramTokens) {
+			table = i - 1 - paramTokens
+		}
+		star.Table = p.identAt(table)
 	}
 	p.current.Stars = append(p.current.Stars, star)
 }

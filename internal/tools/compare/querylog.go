@@ -20,6 +20,9 @@ import (
 // freshnessWindow is the one for which a report counts the reads that would share an answer.
 const freshnessWindow = 30 * time.Second
 
+// entriesPerShape allows for the server's log, which tells a shape's raw runs from those in each rewritten form.
+const entriesPerShape = 20
+
 // Selection says which reads to take from the query log.
 type Selection struct {
 	Since time.Duration
@@ -77,7 +80,7 @@ func (c *Comparer) CompareLogged(ctx context.Context, selection Selection) (*Rep
 	}
 	candidates := byShape(entries, selection.Statements)
 	if surplus := len(candidates) - selection.Shapes; surplus > 0 {
-		candidates, coverage.ShapesLeftOut = candidates[:selection.Shapes], max(coverage.ShapesLeftOut, uint64(surplus))
+		candidates, coverage.ShapesLeftOut = candidates[:selection.Shapes], coverage.ShapesLeftOut+uint64(surplus)
 	}
 	for _, candidate := range candidates {
 		coverage.RunsTaken += candidate.Runs
@@ -104,7 +107,7 @@ func (c *Comparer) readLog(ctx context.Context, upstream *pool.Upstream, selecti
 func (c *Comparer) askLog(ctx context.Context, upstream *pool.Upstream, table string, selection Selection) ([]logged, error) {
 	rows, err := c.view.Ask(ctx, catalog.Query{
 		SQL: fmt.Sprintf(frequentShapes, table, int(freshnessWindow.Seconds()), int64(selection.Since.Seconds()),
-			selection.Shapes, selection.Statements, sqltext.QuoteString(pipeline.Signature)),
+			selection.Shapes*entriesPerShape, selection.Statements, sqltext.QuoteString(pipeline.Signature)),
 		Upstream: upstream, Settings: c.runner.Guards(nil), Timeout: c.options.TimeLimit,
 	})
 	if err != nil {

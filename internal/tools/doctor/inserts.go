@@ -99,9 +99,13 @@ func (c *checkup) checkCounter(table *catalog.Table, rule policy.Insert, graph *
 		if !addsUp(store.Table) || distinct && !direct {
 			continue
 		}
+		where := store.Table.Traits().Family
+		if !direct {
+			where += ", in " + store.Table.Name.String()
+		}
 		c.found.add(Finding{
 			ID: counterToken, Severity: Warning, Table: table.Name.String(), Line: rule.Line,
-			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, store.Table.Traits().Family),
+			Problem: fmt.Sprintf("its token is %s, and its rows add up (%s)", rule.Token, where),
 			Fix: Fix{
 				Advice: "If equal inserts can be meant twice, put this rule first under tables. " +
 					"With `token: query_id`, clients can still mark their retries.",

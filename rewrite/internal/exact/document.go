@@ -73,6 +73,11 @@ func (d *document) child(parsed *syntax.Statement, editor *splice.Editor, within
 }
 
 func (d *document) rewrite() {
+	if d.bound.HasPipe() {
+		d.declineStatement(ReasonStatement, "the proxy cannot tell which tables the stages of a query with |> read, and in which order",
+			"Write each stage as a subquery, as EXPLAIN SYNTAX prints it")
+		return
+	}
 	for _, source := range d.bound.Sources {
 		if source.In && d.err == nil {
 			d.rewriteIn(source)

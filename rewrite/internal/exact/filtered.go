@@ -59,7 +59,7 @@ func (d *document) filteredNames() mentions {
 			d.filtered[anyColumn] = true
 		}
 	}
-	if d.renamesFiltered() || d.bound.HasPipe() {
+	if d.renamesFiltered() {
 		d.filtered[anyColumn] = true
 	}
 	return d.filtered

@@ -147,10 +147,6 @@ func (d *document) chooseDatabase() bool {
 // checkKind refuses where edits cannot be trusted to mean what they do in a query.
 func (d *document) checkKind() {
 	switch kind := d.statement.Kind; {
-	case d.bound.HasPipe():
-		d.result.Volatile = true
-		d.undo(ReasonStatement, "the proxy cannot tell in which order the stages of a query with |> filter and join its rows",
-			"Write each stage as a subquery, as EXPLAIN SYNTAX prints it")
 	case d.detached:
 		d.checkMutation()
 	case !d.Changed():
