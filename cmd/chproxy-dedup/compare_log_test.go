@@ -139,6 +139,9 @@ func TestCompareTakesTheProxysRewritesBack(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s\n%s", diff, printed)
 	}
+	if report, printed = reportOf(t, 0, "--config", policyFor(t, server, rules), "--since", "1h", "--top", "2"); report.Reads[1].Runs != 2 {
+		t.Errorf("--top has cut a shape's raw runs from its rewritten ones:\n%s", printed)
+	}
 }
 
 func TestOnCloudCompareReadsTheLogOfEveryReplica(t *testing.T) {

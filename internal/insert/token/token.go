@@ -1,5 +1,5 @@
 // Package token is the stored format of the proxy's deduplication tokens: what is
-// hashed, and the settings that go with it. docs/tokens.md specifies both. A retry
+// hashed, and the settings that go with it. docs/inserts.md specifies both. A retry
 // may cross an upgrade of the proxy, so a change to either needs a new version.
 package token
 

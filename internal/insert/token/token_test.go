@@ -82,7 +82,7 @@ func TestDigestDoesNotDependOnHowDataArrives(t *testing.T) {
 	}
 }
 
-// The value was computed from docs/tokens.md with another implementation.
+// The value was computed from docs/inserts.md with another implementation.
 func TestTokenWithRemovalsFollowsItsSpecification(t *testing.T) {
 	id := example()
 	id.Removals = "shop.events deleted 8 8\nshop.events moved 1772323200000000"

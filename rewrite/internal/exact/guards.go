@@ -74,11 +74,18 @@ var guards = []guard{
 	// This is an error, and the proxy adds view() to keep the name of a scalar subquery's column:
 	//
 	//	SELECT count() FROM (SELECT * FROM view(SELECT * FROM t FINAL) ORDER BY k, at LIMIT 3) WHERE a = 'x' AND at IN (1, 2)
+	//
+	// Under apply_mutations_on_fly it also fails where it leaves a MATERIALIZED column for later, and reads its source at once.
 	{
 		safe: noLazyColumns, harm: "the server can fail", everywhere: true,
 		needed: func(c *choice) bool {
-			takesFirstRows := func(s *syntax.Select) bool { return s.Parent != nil && s.Limit != nil && len(s.OrderBy) > 0 }
-			return c.bound.Unnamed && slices.ContainsFunc(c.bound.Selects, takesFirstRows) && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
+			takesFirstRows := func(s *syntax.Select) bool { return s.Limit != nil && len(s.OrderBy) > 0 }
+			isInner := func(s *syntax.Select) bool { return s.Parent != nil && takesFirstRows(s) }
+			isMaterialized := func(column Column) bool { return column.Kind == "MATERIALIZED" }
+			mayFail := c.bound.Unnamed && slices.ContainsFunc(c.bound.Selects, isInner) ||
+				slices.ContainsFunc(c.bound.Selects, takesFirstRows) && slices.ContainsFunc(c.l.table.Columns, isMaterialized) &&
+					c.mayHave("apply_mutations_on_fly")
+			return mayFail && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
 		},
 	},
 	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
