@@ -4,6 +4,7 @@ import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite/internal/exact"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // Exact rewrites a statement so that it reads only current rows, from every
@@ -97,4 +98,4 @@ func (r *Result) Apply(sql string) (string, bool) { return r.template.Apply(sql)
 
 // Hazards lists the settings under which FINAL alone can return an old row,
 // each with its safe value.
-func Hazards() []Override { return exact.Hazards() }
+func Hazards() []Override { return settings.Hazards() }

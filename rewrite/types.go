@@ -3,6 +3,7 @@ package rewrite
 import (
 	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/rewrite/internal/exact"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // Name identifies a table by its Database and its Table.
@@ -23,10 +24,10 @@ type Pattern = schema.Pattern
 
 // Setting is the Value of a ClickHouse setting for one caller. It is Unknown if
 // the server has no such setting, and Fixed if the caller may not change it.
-type Setting = exact.Setting
+type Setting = settings.Setting
 
 // Override is the Name of a setting and the Value that it must have.
-type Override = exact.Override
+type Override = settings.Override
 
 // Description has the Columns of a query and the RowFilters that the server applies to it.
 type Description = exact.Description

@@ -67,4 +67,9 @@ func TestAFilterSettingOnADimensionKeepsThePartitionsApart(t *testing.T) {
 	for tenant, want := range map[string]string{"1": "(1,5)", "2": "(1,1000)"} {
 		l.want("SELECT count(), sum(views) FROM totals SETTINGS additional_table_filters = {'totals': 'tenant = "+tenant+"'}", want)
 	}
+	if err := l.proxy.Reload(t, "tables: [{match: '*.*', freshness: exact, partitions: together}]"); err != nil {
+		t.Fatal(err)
+	}
+	l.want("SELECT sum(views) FROM totals", "(1005)")
+	l.wantRefusal("SELECT sum(views) FROM totals SETTINGS additional_table_filters = {'totals': 'tenant = 1'}", "hides some partitions")
 }

@@ -10,6 +10,7 @@ import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // A view that reads with its definer's rights cannot be expanded for everyone,
@@ -137,7 +138,7 @@ func readerOf(s *syntax.Select) *syntax.Source {
 //	SELECT * FROM log ORDER BY id, ver DESC LIMIT 1 BY id
 func (c *choice) takesLatest(log *versionLog) bool {
 	s := c.r.source.Select
-	if c.r.source.In || c.mayHave(tableFilters) || c.mayDrop(sortLimits) || c.l.table.Collapses() && log.version == "" ||
+	if c.r.source.In || c.MayHave(tableFilters) || c.MayDrop(settings.SortLimits) || c.l.table.Collapses() && log.version == "" ||
 		!c.r.source.Sample.Empty() || s.Where != nil || s.Prewhere != nil || !c.limitsByKey(s) || !c.passesRows(s) {
 		return false
 	}

@@ -4,26 +4,26 @@ import (
 	"slices"
 
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
-var allOverflows = slices.Concat(readOverflows, otherLimits, []overflow{sortLimits, groupLimits, setLimits})
+var allOverflows = slices.Concat(settings.ReadOverflows, settings.OtherLimits, []settings.Overflow{settings.SortLimits, settings.GroupLimits, settings.SetLimits})
 
 // guardAnswer keeps the server from answering with less than it has now.
 func (c *choice) guardAnswer() *Refusal {
-	if c.mayHave("skip_unavailable_shards") || slices.ContainsFunc(allOverflows, c.mayDrop) {
+	if c.MayHave("skip_unavailable_shards") || slices.ContainsFunc(allOverflows, c.MayDrop) {
 		c.result.Volatile = true
 	}
-	noCache := Override{"use_query_cache", "0"}
-	if c.mayHave(noCache.Name) && c.mayHave("enable_reads_from_query_cache") && !c.force(noCache) {
+	noCache := Override{Name: "use_query_cache", Value: "0"}
+	if c.MayHave(noCache.Name) && c.MayHave("enable_reads_from_query_cache") && !c.force(noCache) {
 		return fixedSetting(noCache, "the query cache can return an old answer")
 	}
 	return c.guardLatest()
 }
 
 var (
-	localReplica            = Override{"prefer_localhost_replica", "1"}
-	noParallelReplicas      = Override{"allow_experimental_parallel_reading_from_replicas", "0"}
-	noParallelReplicasAlias = Override{"enable_parallel_replicas", "0"}
+	noParallelReplicas      = Override{Name: "allow_experimental_parallel_reading_from_replicas", Value: "0"}
+	noParallelReplicasAlias = Override{Name: "enable_parallel_replicas", Value: "0"}
 )
 
 // guardLatest has a read of the latest rows answered by a replica that has them. A Shared engine fetches them itself
@@ -40,10 +40,10 @@ func (c *choice) guardLatest() *Refusal {
 		needed = []Override{{sequential, "0"}, noParallelReplicas, noParallelReplicasAlias}
 	}
 	if !e.Shared && c.l.route.distributed {
-		needed = append(needed, localReplica)
+		needed = append(needed, settings.LocalReplica)
 	}
 	for _, safe := range needed {
-		if c.mayLack(safe) && !c.force(safe) && !c.l.rule.ConsistencyImplied {
+		if c.MayLack(safe) && !c.force(safe) && !c.l.rule.ConsistencyImplied {
 			return fixedSetting(safe, "its rule asks for the latest rows")
 		}
 	}
@@ -53,7 +53,7 @@ func (c *choice) guardLatest() *Refusal {
 // guardReading turns a read that would stop early into one that fails.
 func (c *choice) guardReading() *Refusal {
 	for doc := c.document; doc != nil; doc = doc.parent {
-		if len(doc.clauses["profile"]) > 0 {
+		if len(doc.Clauses("profile")) > 0 {
 			return &Refusal{
 				Reason: ReasonSetting,
 				Cause:  "a profile chosen in a SETTINGS clause may defeat deduplication",
@@ -61,8 +61,8 @@ func (c *choice) guardReading() *Refusal {
 			}
 		}
 	}
-	for _, o := range readOverflows {
-		if throw := (Override{o.mode, "throw"}); c.mayDrop(o) && !c.force(throw) {
+	for _, o := range settings.ReadOverflows {
+		if throw := (Override{Name: o.Mode, Value: "throw"}); c.MayDrop(o) && !c.force(throw) {
 			return fixedSetting(throw, "a read that stops at a limit can miss a key's newest row")
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // argument is a value given to a parameterised view.
@@ -90,7 +91,7 @@ func (a argument) isCaptured(from *syntax.Select, body *document) bool {
 			return true
 		}
 	}
-	return d.bound.Unnamed || body.bound.Unnamed || d.mayUseOldAnalyzer() || d.mayLack(globalWith)
+	return d.bound.Unnamed || body.bound.Unnamed || d.MayUseOldAnalyzer() || d.MayLack(settings.GlobalWith)
 }
 
 // substitute puts a value in the place of each of a view's parameters, and

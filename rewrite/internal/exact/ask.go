@@ -37,14 +37,14 @@ func (d *document) ask(query string) ([]string, *Refusal) {
 	}
 	settings := slices.Clone(d.result.Settings)
 	for _, wanted := range []Override{{"final", "0"}, {"apply_mutations_on_fly", "1"}, {"empty_result_for_aggregation_by_empty_set", "0"}} {
-		if d.maySet(wanted) {
+		if d.MaySet(wanted) {
 			settings = append(settings, wanted)
 		}
 	}
 	for _, limit := range allOverflows {
-		switch throw := (Override{limit.mode, "throw"}); {
-		case !d.mayDrop(limit):
-		case d.maySet(throw):
+		switch throw := (Override{Name: limit.Mode, Value: "throw"}); {
+		case !d.MayDrop(limit):
+		case d.MaySet(throw):
 			settings = append(settings, throw)
 		default:
 			return nil, fixedSetting(throw, "the rows that must be looked up first could be cut short")

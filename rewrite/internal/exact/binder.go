@@ -8,6 +8,7 @@ import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // newBinder tells a binder what the request knows. Nothing is looked up until the binder is asked.
@@ -17,7 +18,7 @@ func (d *document) newBinder(parsed *syntax.Statement) *bind.Binder {
 		Param:         func(name string) (string, bool) { value := d.parameter(name); return value, value != "" },
 		IsSQLFunction: func(name string) bool { return d.sqlFunction(name) != "" },
 		Changed: func(name string) bool {
-			return !d.Setting(name).Unknown && d.mayLack(Override{name, cmp.Or(defaults[name], "0")})
+			return !d.Setting(name).Unknown && d.MayLack(Override{Name: name, Value: cmp.Or(settings.Default(name), "0")})
 		},
 	})
 }
@@ -69,7 +70,7 @@ func (d *document) bindView(source *syntax.Source, view *Table) *bind.Binder {
 	if text.Depth > syntax.MaxDepth {
 		return nil
 	}
-	body := d.child(syntax.Parse(text), splice.Fixed(text), source.Select)
+	body := d.newDocument(syntax.Parse(text), splice.Fixed(text), d, source.Select)
 	body.via, body.arguments = source, d.viewArguments(source)
 	body.privileged = d.privileged || view.Declared().Definer
 	return body.bound

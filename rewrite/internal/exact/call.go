@@ -50,7 +50,7 @@ func (d *document) hostOf(call syntax.Use) func(name string, definition fragment
 	switch {
 	case call.Select == nil:
 		return d.host
-	case call.Select.Implicit, d.mayUseOldAnalyzer():
+	case call.Select.Implicit, d.MayUseOldAnalyzer():
 		return nil
 	}
 	return func(name string, definition fragment) { d.bind(call.Select, name, definition) }

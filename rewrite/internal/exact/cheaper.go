@@ -63,7 +63,7 @@ func (s *scope) checkFollowed(r *reference) *forms.Obstacle {
 		return &forms.Obstacle{Cause: "the table is read through another table or a table function", Remedy: "Read the MergeTree table itself"}
 	case kind == sqltext.Mutation || kind == sqltext.Definition:
 		return &forms.Obstacle{Cause: "the statement is a mutation or a definition, which the server runs later"}
-	case s.mayUseOldAnalyzer():
+	case s.MayUseOldAnalyzer():
 		return &forms.Obstacle{Cause: "the old analyzer may run the statement", Remedy: "Set enable_analyzer = 1"}
 	}
 	return nil
@@ -141,8 +141,8 @@ func (h formsHost) Setting(name string) (string, bool) {
 	return setting.Value, !setting.Unknown
 }
 
-func (h formsHost) MayLack(setting forms.Setting) bool { return h.s.mayLack(Override(setting)) }
-func (h formsHost) MaySet(setting forms.Setting) bool  { return h.s.maySet(Override(setting)) }
+func (h formsHost) MayLack(setting forms.Setting) bool { return h.s.MayLack(Override(setting)) }
+func (h formsHost) MaySet(setting forms.Setting) bool  { return h.s.MaySet(Override(setting)) }
 func (h formsHost) MayFilterOn(columns []string) bool  { return h.c.mayFilterOn(columns) }
 func (h formsHost) Clause(settings []forms.Setting) fragment {
 	return settingsClause(withPins(nil, settings))

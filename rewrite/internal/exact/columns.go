@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // partColumns are the virtual columns that differ between the rows of one key.
@@ -27,7 +28,7 @@ func (d *document) inStar(source *syntax.Source, column Column) bool {
 		return false
 	case "MATERIALIZED", "ALIAS":
 		setting := "asterisk_include_" + strings.ToLower(column.Kind) + "_columns"
-		return !source.In && means(d.effective(source.Select, setting), "1")
+		return !source.In && settings.Means(d.Effective(source.Select, setting), "1")
 	}
 	return true
 }
@@ -49,7 +50,7 @@ func (s *scope) extras(r *reference) []string {
 	var extras []string
 	for _, column := range r.table.Columns {
 		if column.Kind != "EPHEMERAL" && !s.inStar(r.source, column) && (mentioned(column.Name) ||
-			s.mentions[anyColumn] && !s.usesOldAnalyzer(s.Select)) {
+			s.mentions[anyColumn] && !s.UsesOldAnalyzer(s.Select)) {
 			extras = append(extras, column.Name)
 		}
 	}
@@ -85,7 +86,7 @@ func (s *scope) checkExtras(r *reference) *Refusal {
 		Cause:  "* cannot keep its meaning here beside a MATERIALIZED, ALIAS or virtual column",
 		Remedy: "List the columns, or write table.* for each table of the join",
 	}
-	if len(s.Stars) > 0 && means(s.effective(s.Select, virtualStar), "1") {
+	if len(s.Stars) > 0 && settings.Means(s.Effective(s.Select, virtualStar), "1") {
 		return refusal
 	}
 	if len(r.extras) == 0 {
@@ -113,7 +114,7 @@ func (s *scope) checkExtras(r *reference) *Refusal {
 
 // joinsOn reports whether a column of r is in a USING list. The analyzer's * then starts with it, whatever its kind.
 func (s *scope) joinsOn(r *reference, name string) bool {
-	return !s.usesOldAnalyzer(s.Select) &&
+	return !s.UsesOldAnalyzer(s.Select) &&
 		slices.ContainsFunc(s.Sources[slices.Index(s.Sources, r.source):], func(source *syntax.Source) bool {
 			return s.mentionsOf(source.UsingSpan)[name]
 		})
@@ -143,7 +144,7 @@ func (s *scope) hideExtras() {
 		})
 	}
 	for _, matcher := range s.Patterns {
-		s.except(matcher, func(r *reference, name string) bool { return !r.table.Has(name) || s.usesOldAnalyzer(s.Select) })
+		s.except(matcher, func(r *reference, name string) bool { return !r.table.Has(name) || s.UsesOldAnalyzer(s.Select) })
 	}
 }
 

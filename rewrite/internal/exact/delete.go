@@ -208,7 +208,7 @@ func (del *deletion) checkPartitions() *Refusal {
 //
 //	DELETE FROM t WHERE at = toDateTime('2026-01-06 05:00:00') SETTINGS session_timezone = 'Asia/Tokyo'
 func (del *deletion) checkTimeZone() *Refusal {
-	if !del.mayHave("session_timezone") {
+	if !del.MayHave("session_timezone") {
 		return nil
 	}
 	isTime := func(column bind.Column) bool { return del.table.Type(column.Name).Contains(datatype.Calendar) }
@@ -221,7 +221,7 @@ func (del *deletion) checkTimeZone() *Refusal {
 			continue
 		}
 		same, refusal := del.ask("SELECT toString(timezone() = serverTimezone())")
-		if refusal != nil || same[0] == "1" && len(del.clauses["session_timezone"]) == 0 {
+		if refusal != nil || same[0] == "1" && len(del.Clauses("session_timezone")) == 0 {
 			return refusal
 		}
 		return &Refusal{

@@ -1,8 +1,9 @@
 // Package exact holds the steps of rewrite.Exact.
 //
+// Package settings tells them what a setting may be, and package forms finds the cheaper forms.
 // A statement goes through these steps, each with a type of its own:
 //
-//	text, names, settings  what the SQL says                       text.go, names.go, alias.go, settings.go
+//	names                  what the names in the SQL mean          names.go, alias.go, binder.go
 //	document               one piece of SQL, and those it leads to document.go, call.go, filters.go
 //	resolver               from a source to the tables with rows   identify.go, resolve.go, function.go
 //	choice                 a method for each of those tables       method.go, engines.go, guards.go, log.go, tombstone.go

@@ -4,14 +4,17 @@ import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // document is a piece of SQL under rewrite: the statement, or a view's query,
-// a function's body or a filter that it leads to. It is built in layers, each
-// of which knows only those below it: names, then settings.
+// a function's body or a filter that it leads to.
 type document struct {
-	*settings
+	*names
+	*settings.Scope
+	// parent is the document that leads here, and within is the SELECT of it that does.
 	parent *document
+	within *syntax.Select
 	// via is the source of the parent that names this view. Unaltered says that the
 	// view is expanded there, and that its rows arrive as its query gives them.
 	via       *syntax.Source
@@ -41,16 +44,19 @@ type reach struct {
 	survey *survey
 }
 
-func (w *rewriter) newDocument(parsed *syntax.Statement, editor *splice.Editor) *document {
-	st := &settings{
-		names:   &names{rewriter: w, Editor: editor, called: mentions{}},
-		clauses: map[string][]sqltext.Setting{}, shared: parsed.Shared, unsafe: map[Override]bool{},
+// newDocument takes the document and the SELECT that lead to the text, which are nil for the statement.
+func (w *rewriter) newDocument(parsed *syntax.Statement, editor *splice.Editor, parent *document, within *syntax.Select) *document {
+	d := &document{
+		names: &names{rewriter: w, Editor: editor, called: mentions{}}, parent: parent, within: within,
+		shadowed: map[Name]bool{}, added: map[*syntax.Select]*addedWith{},
 	}
-	for _, setting := range parsed.Settings() {
-		st.clauses[setting.Name] = append(st.clauses[setting.Name], setting)
+	var outer *settings.Scope
+	if parent != nil {
+		outer, d.reach = parent.Scope, parent.reach
+		d.depth++
 	}
-	d := &document{settings: st, shadowed: map[Name]bool{}, added: map[*syntax.Select]*addedWith{}}
 	d.bound = d.newBinder(parsed)
+	d.Scope = settings.NewScope(&w.callerSettings, d.bound, outer, within)
 	w.documents[d.bound] = d
 	return d
 }
@@ -62,14 +68,7 @@ func (d *document) nested(sql string, parse func(*sqltext.Text) *syntax.Statemen
 		d.fail(tooIndirect())
 		text = sqltext.Scan("")
 	}
-	return d.child(parse(text), splice.Fixed(text), within)
-}
-
-func (d *document) child(parsed *syntax.Statement, editor *splice.Editor, within *syntax.Select) *document {
-	child := d.newDocument(parsed, editor)
-	child.parent, child.outer, child.within, child.reach = d, d.settings, within, d.reach
-	child.depth++
-	return child
+	return d.newDocument(parse(text), splice.Fixed(text), d, within)
 }
 
 func (d *document) rewrite() {

@@ -24,7 +24,7 @@ func (c *choice) mayFilterOn(columns []string) bool {
 		return filtered[name] || filtered[head] || slices.Contains(kept, name)
 	}
 	// A view that is not expanded may have a row policy of its own.
-	return filtered[anyColumn] || c.survey != nil || c.mayHave(tableFilters, resultFilter, "filter") ||
+	return filtered[anyColumn] || c.survey != nil || c.MayHave(tableFilters, resultFilter, "filter") ||
 		slices.ContainsFunc(columns, isFiltered) ||
 		slices.ContainsFunc(slices.Concat(c.r.table.Columns, c.l.table.Columns), func(column Column) bool {
 			return column.Kind == "ALIAS" && isFiltered(column.Name)

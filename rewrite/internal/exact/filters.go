@@ -27,7 +27,7 @@ func parseTableFilters(value string) []filterEntry {
 
 // filterFor returns the first filter for a table or its alias, as the server does.
 func (d *document) filterFor(s *syntax.Select, name Name, alias string) string {
-	for _, filter := range parseTableFilters(d.effective(s, tableFilters)) {
+	for _, filter := range parseTableFilters(d.Effective(s, tableFilters)) {
 		d.taken[filter.table] = true
 		if filter.table == alias && alias != "" || filter.table == name.String() ||
 			filter.table == name.Table && name.Database == d.Database {
@@ -69,7 +69,7 @@ func (d *document) deferFilters(r *reference) *Refusal {
 		case d.filtersBeneath(r, l) || condition != "" && r.view != nil:
 			return filteredBeneath()
 		case condition == "":
-		case !d.maySet(off):
+		case !d.MaySet(off):
 			return fixedSetting(off, "a filter that runs before deduplication can bring back an old row")
 		default:
 			l.pins = append(l.pins, off)
@@ -126,8 +126,8 @@ func (d *document) checkConstructed() {
 			continue
 		}
 		values := []string{setting.Value}
-		for _, written := range d.clauses[name] {
-			values = append(values, d.written(written))
+		for _, written := range d.Clauses(name) {
+			values = append(values, d.Written(written))
 		}
 		for _, value := range values {
 			if first := len(d.result.Reads); value != "" && d.filterDocument(value, nil).Changed() {
@@ -138,8 +138,8 @@ func (d *document) checkConstructed() {
 }
 
 func (d *document) rewriteWrittenFilters() {
-	for _, setting := range slices.Concat(d.clauses[tableFilters], d.clauses[resultFilter]) {
-		value, changed := d.exactFilters(setting.Name, d.written(setting))
+	for _, setting := range slices.Concat(d.Clauses(tableFilters), d.Clauses(resultFilter)) {
+		value, changed := d.exactFilters(setting.Name, d.Written(setting))
 		if !changed {
 			continue
 		}

@@ -261,7 +261,7 @@ func (st stage) positioned(keys []*syntax.Expr) []*syntax.Expr {
 	keys = slices.Clone(keys)
 	outputs := st.bound.Outputs(st.source.Select)
 	for i, key := range keys {
-		if key.Kind != syntax.Number || !outputs.Positional() || st.mayLack(Override{"enable_positional_arguments", "1"}) {
+		if key.Kind != syntax.Number || !outputs.Positional() || st.MayLack(Override{Name: "enable_positional_arguments", Value: "1"}) {
 			continue
 		}
 		if n, _ := strconv.Atoi(st.bound.Literal(key)); n > 0 && n <= len(outputs.List) && outputs.List[n-1].Expr != nil {
@@ -294,7 +294,7 @@ func (st stage) separates(groups []*syntax.Expr) bool {
 func (st stage) joinsEachRow() bool {
 	sources := st.source.Select.Sources
 	all := func(join syntax.Join) bool {
-		return join.Strictness == "ALL" || join.Strictness == "" && !st.mayLack(Override{"join_default_strictness", "ALL"})
+		return join.Strictness == "ALL" || join.Strictness == "" && !st.MayLack(Override{Name: "join_default_strictness", Value: "ALL"})
 	}
 	own := st.source.Join
 	if own.Kind != "" && own.Kind != "CROSS" && (own.Kind != "INNER" && own.Kind != "RIGHT" || !all(own)) {
@@ -310,7 +310,7 @@ func (st stage) joinsEachRow() bool {
 func (st stage) keepsRowsApart() bool {
 	s := st.source.Select
 	fills := slices.ContainsFunc(s.OrderBy, func(order syntax.Order) bool { return order.Fill })
-	if s.Limit != nil || s.Offset || len(s.Rest) > 0 || s.Subtotals || s.Totals || fills || st.mayHave("limit", "offset") ||
+	if s.Limit != nil || s.Offset || len(s.Rest) > 0 || s.Subtotals || s.Totals || fills || st.MayHave("limit", "offset") ||
 		s.LimitBy != nil && !st.separates(st.positioned(s.LimitBy.By)) {
 		return false
 	}

@@ -9,6 +9,7 @@ import (
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // guard is a setting that FINAL needs on some tables. It is pinned in a subquery around the table.
@@ -24,51 +25,53 @@ type guard struct {
 
 var guards = []guard{
 	{
-		safe:   acrossPartitions,
-		needed: func(c *choice) bool { return c.mayLack(acrossPartitions) && c.risks().SeparateMerge },
+		safe:   settings.AcrossPartitions,
+		needed: func(c *choice) bool { return c.MayLack(settings.AcrossPartitions) && c.risks().SeparateMerge },
 		harm:   "FINAL would leave a key once in each partition",
 	},
 	{
-		safe:   noAutomaticMerge,
-		needed: func(c *choice) bool { return c.mayLack(noAutomaticMerge) && c.risks().AutomaticMerge },
+		safe:   settings.NoAutomaticMerge,
+		needed: func(c *choice) bool { return c.MayLack(settings.NoAutomaticMerge) && c.risks().AutomaticMerge },
 		harm:   "its partition key tells apart values that its sorting key takes as equal, so FINAL would leave a key in each partition",
 	},
-	{safe: latePruning, needed: func(c *choice) bool {
-		return c.mayLack(latePruning) && c.risks().EarlyPruning && c.mayPrunePartitions()
+	{safe: settings.LatePruning, needed: func(c *choice) bool {
+		return c.MayLack(settings.LatePruning) && c.risks().EarlyPruning && c.mayPrunePartitions()
 	}},
-	{safe: noPruning, needed: func(c *choice) bool {
-		return c.risks().AnyPruning && (c.mayLack(noPruning) || c.Setting(noPruning.Name).Unknown) && c.mayPrunePartitions()
+	{safe: settings.NoPruning, needed: func(c *choice) bool {
+		return c.risks().AnyPruning && (c.MayLack(settings.NoPruning) || c.Setting(settings.NoPruning.Name).Unknown) && c.mayPrunePartitions()
 	}},
-	{safe: exactSkipIndexes, needed: func(c *choice) bool {
-		return c.mayLack(exactSkipIndexes) && c.suitsExactSkipIndexes() && c.maySet(exactSkipIndexes) && c.mayUseSkipIndex()
+	{safe: settings.ExactSkipIndexes, needed: func(c *choice) bool {
+		return c.MayLack(settings.ExactSkipIndexes) && c.suitsExactSkipIndexes() && c.MaySet(settings.ExactSkipIndexes) && c.mayUseSkipIndex()
 	}},
-	{safe: noSkipIndexes, needed: func(c *choice) bool {
-		return (!c.suitsExactSkipIndexes() || c.mayLack(exactSkipIndexes) && !c.maySet(exactSkipIndexes)) && c.mayUseSkipIndex()
+	{safe: settings.NoSkipIndexes, needed: func(c *choice) bool {
+		return (!c.suitsExactSkipIndexes() || c.MayLack(settings.ExactSkipIndexes) && !c.MaySet(settings.ExactSkipIndexes)) && c.mayUseSkipIndex()
 	}},
 	// CHECK n <= 10 holds for each stored row and not for their sum, yet WHERE n > 10 is taken for false.
-	{safe: noConstraints, needed: func(c *choice) bool {
-		return c.mayLack(noConstraints) && !c.l.table.Traits().Combines.Picks() && len(c.l.table.Declared().Constraints) > 0
+	{safe: settings.NoConstraints, needed: func(c *choice) bool {
+		return c.MayLack(settings.NoConstraints) && !c.l.table.Traits().Combines.Picks() && len(c.l.table.Declared().Constraints) > 0
 	}},
 	// A key takes 0 and -0 as equal, so WHERE toString(k) = '0' must not run before FINAL.
-	{safe: lateKeyFilter, needed: func(c *choice) bool {
+	{safe: settings.LateKeyFilter, needed: func(c *choice) bool {
 		types := c.l.table.TypeOf
-		return c.mayLack(lateKeyFilter) &&
+		return c.MayLack(settings.LateKeyFilter) &&
 			slices.ContainsFunc(keys.Parse(c.l.table.SortingKey), func(t keys.Term) bool { return !t.Identical(types) })
 	}},
 	// It loses a NULL key, and every row under a descending key with optimize_aggregation_in_order.
 	{
-		safe:       noLazyFinal,
-		needed:     func(c *choice) bool { return c.mayLack(noLazyFinal) && c.l.table.Traits().Combines == engine.Replacing },
+		safe: settings.NoLazyFinal,
+		needed: func(c *choice) bool {
+			return c.MayLack(settings.NoLazyFinal) && c.l.table.Traits().Combines == engine.Replacing
+		},
 		harm:       "lazy FINAL can lose rows",
 		everywhere: true,
 	},
 	// To share a table out among threads, FINAL works the key out anew, under the read's settings.
-	{safe: noLayers, needed: func(c *choice) bool { return c.mayRecastKey(c.l.table.Key()) && c.mayLack(noLayers) }, harm: "FINAL can lose rows"},
+	{safe: settings.NoLayers, needed: func(c *choice) bool { return c.mayRecastKey(c.l.table.Key()) && c.MayLack(settings.NoLayers) }, harm: "FINAL can lose rows"},
 	// While a lightweight UPDATE is pending, this finds no row: SELECT id FROM notes WHERE hasToken(text, 'new')
 	{
-		safe: noDirectTextRead, harm: "a search of a text index can miss updated rows", everywhere: true,
+		safe: settings.NoDirectTextRead, harm: "a search of a text index can miss updated rows", everywhere: true,
 		needed: func(c *choice) bool {
-			return c.l.table.MayHavePatches() && c.mayFilterOn(c.l.table.TextIndexedColumns()) && c.mayLack(noDirectTextRead)
+			return c.l.table.MayHavePatches() && c.mayFilterOn(c.l.table.TextIndexedColumns()) && c.MayLack(settings.NoDirectTextRead)
 		},
 	},
 	// This is an error, and the proxy adds view() to keep the name of a scalar subquery's column:
@@ -77,29 +80,23 @@ var guards = []guard{
 	//
 	// Under apply_mutations_on_fly it also fails where it leaves a MATERIALIZED column for later, and reads its source at once.
 	{
-		safe: noLazyColumns, harm: "the server can fail", everywhere: true,
+		safe: settings.NoLazyColumns, harm: "the server can fail", everywhere: true,
 		needed: func(c *choice) bool {
 			takesFirstRows := func(s *syntax.Select) bool { return s.Limit != nil && len(s.OrderBy) > 0 }
 			isInner := func(s *syntax.Select) bool { return s.Parent != nil && takesFirstRows(s) }
 			isMaterialized := func(column Column) bool { return column.Kind == "MATERIALIZED" }
 			mayFail := c.bound.Unnamed && slices.ContainsFunc(c.bound.Selects, isInner) ||
 				slices.ContainsFunc(c.bound.Selects, takesFirstRows) && slices.ContainsFunc(c.l.table.Columns, isMaterialized) &&
-					c.mayHave("apply_mutations_on_fly")
-			return mayFail && c.mayLack(noLazyColumns) && c.maySet(noLazyColumns)
+					c.MayHave("apply_mutations_on_fly")
+			return mayFail && c.MayLack(settings.NoLazyColumns) && c.MaySet(settings.NoLazyColumns)
 		},
 	},
 	{safe: noJoinSwap, needed: (*choice).maySwapOrJoin, harm: "this release can lose the matches of a join with OR", everywhere: true},
 	{
-		safe:   lateRowPolicy,
-		needed: func(c *choice) bool { return c.mayLack(lateRowPolicy) && c.hasPolicyOutsideKey() },
+		safe:   settings.LateRowPolicy,
+		needed: func(c *choice) bool { return c.MayLack(settings.LateRowPolicy) && c.hasPolicyOutsideKey() },
 		harm:   "a row policy that runs before FINAL can bring back an old row",
 	},
-}
-
-// Hazards lists the settings under which FINAL alone can return an old row,
-// each with its safe value.
-func Hazards() []Override {
-	return []Override{acrossPartitions, latePruning, exactSkipIndexes, lateRowPolicy}
 }
 
 // mayRecastKey reports whether the read may give a key other values than the table does. With cast_keep_nullable = 1,
@@ -113,7 +110,7 @@ func (c *choice) mayRecastKey(key keys.Key) bool {
 		}
 		return false
 	}
-	return c.mayLack(plainCasts) && slices.ContainsFunc(key, casts)
+	return c.MayLack(settings.PlainCasts) && slices.ContainsFunc(key, casts)
 }
 
 func (c *choice) risks() keys.Risks {
@@ -127,7 +124,7 @@ func (c *choice) risks() keys.Risks {
 func (c *choice) pinsItself(safe Override) bool {
 	s := c.r.source.Select
 	names := func(setting sqltext.Setting) bool { return setting.Name == safe.Name }
-	return !c.r.source.In && slices.ContainsFunc(s.Settings, names) && len(c.clauses["compatibility"]) == 0 && !c.writesOther(safe)
+	return !c.r.source.In && slices.ContainsFunc(s.Settings, names) && len(c.Clauses("compatibility")) == 0 && !c.WritesOther(safe)
 }
 
 func (c *choice) mayPrunePartitions() bool {
@@ -146,7 +143,7 @@ func (c *choice) suitsExactSkipIndexes() bool {
 }
 
 func (c *choice) mayUseSkipIndex() bool {
-	return c.mayLack(noSkipIndexes) && c.mayFilterOn(c.l.table.IndexedColumns())
+	return c.MayLack(settings.NoSkipIndexes) && c.mayFilterOn(c.l.table.IndexedColumns())
 }
 
 // mayPickNearest reports whether a vector index may choose the rows, which it does among the stored ones:

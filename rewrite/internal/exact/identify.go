@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // resolver follows the sources of a document to the tables that hold their rows.
@@ -57,13 +58,13 @@ func (rs *resolver) isCTE(source *syntax.Source, name string) (bound, certain bo
 		rebound := rs.bound.Declares(name) && rs.spend(len(rs.bound.Sources)) && rs.bound.Rebinds(source, name)
 		return false, (rs.caller == nil || rs.caller.Binding(name) == syntax.Unbound) && !rebound && !rs.namesSibling(source, name)
 	case binding == syntax.Outside:
-		return false, !rs.mayUseOldAnalyzer()
-	case binding == syntax.Circular && !rs.mayUseOldAnalyzer() && rs.spend(len(rs.bound.Sources)) && rs.bound.OnlyWithin(source, name):
+		return false, !rs.MayUseOldAnalyzer()
+	case binding == syntax.Circular && !rs.MayUseOldAnalyzer() && rs.spend(len(rs.bound.Sources)) && rs.bound.OnlyWithin(source, name):
 		return false, true
-	case binding == syntax.Circular, binding == syntax.Forward && rs.mayUseOldAnalyzer():
+	case binding == syntax.Circular, binding == syntax.Forward && rs.MayUseOldAnalyzer():
 		return true, false
 	}
-	return true, binding == syntax.Bound || !rs.mayLack(globalWith)
+	return true, binding == syntax.Bound || !rs.MayLack(settings.GlobalWith)
 }
 
 func (rs *resolver) identifyTable(r *reference, name Name) {
@@ -109,7 +110,7 @@ func (rs *resolver) isExpression(source *syntax.Source) bool {
 
 // hasOperand reports whether a source has a column that a name after IN would mean, or begin with.
 func (rs *resolver) hasOperand(source *syntax.Source, name string, qualified bool) bool {
-	if source.Kind != syntax.Table || rs.mayUseOldAnalyzer() {
+	if source.Kind != syntax.Table || rs.MayUseOldAnalyzer() {
 		return false
 	}
 	table := rs.identify(source).table

@@ -9,6 +9,7 @@ import (
 	"chproxy-dedup/internal/schema/tombstone"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // versionLog is a table whose current row of a key is the one with the
@@ -94,7 +95,7 @@ func (c *choice) useLog(log *versionLog, reason string) *Refusal {
 		return refusal
 	}
 	m := method{strategy: policy.StrategyLimitBy, form: Plain, reason: reason + c.orderNote(), log: log}
-	sortDrops := c.mayDrop(sortLimits)
+	sortDrops := c.MayDrop(settings.SortLimits)
 	switch obstacle := c.argMaxObstacle(log); {
 	case obstacle == "" && (c.l.rule.Strategy == policy.StrategyArgMax || sortDrops):
 		m.strategy = policy.StrategyArgMax
@@ -104,18 +105,18 @@ func (c *choice) useLog(log *versionLog, reason string) *Refusal {
 		m.reason += "; FINAL cannot deduplicate it"
 	}
 	if sortDrops && m.strategy == policy.StrategyLimitBy {
-		m.pins = append(m.pins, Override{sortLimits.mode, "throw"})
+		m.pins = append(m.pins, Override{Name: settings.SortLimits.Mode, Value: "throw"})
 	}
-	if c.l.route.distributed && c.mayHave("distributed_group_by_no_merge") {
-		m.pins = append(m.pins, Override{"distributed_group_by_no_merge", "0"})
+	if c.l.route.distributed && c.MayHave("distributed_group_by_no_merge") {
+		m.pins = append(m.pins, Override{Name: "distributed_group_by_no_merge", Value: "0"})
 	}
 	if c.mayRecastKey(log.key) {
-		m.pins = append(m.pins, plainCasts)
+		m.pins = append(m.pins, settings.PlainCasts)
 	}
-	if c.l.table.Collapses() && c.mayHave("final") { // it would hide tombstones from the comparison
-		m.pins = append(m.pins, Override{"final", "0"})
+	if c.l.table.Collapses() && c.MayHave("final") { // it would hide tombstones from the comparison
+		m.pins = append(m.pins, Override{Name: "final", Value: "0"})
 	}
-	if i := slices.IndexFunc(m.pins, func(pin Override) bool { return !c.maySet(pin) }); i >= 0 {
+	if i := slices.IndexFunc(m.pins, func(pin Override) bool { return !c.MaySet(pin) }); i >= 0 {
 		return fixedSetting(m.pins[i], "a setting would keep some rows of a key from being compared")
 	}
 	c.l.method = m
@@ -151,7 +152,7 @@ func (c *choice) checkLog(log *versionLog) *Refusal {
 			Remedy: "Remove SAMPLE, or sample by the key",
 		}
 	}
-	if custom := c.effective(c.r.source.Select, "parallel_replicas_custom_key"); !c.l.table.Determines(log.key, custom) {
+	if custom := c.Effective(c.r.source.Select, "parallel_replicas_custom_key"); !c.l.table.Determines(log.key, custom) {
 		return &Refusal{
 			Reason: ReasonSetting,
 			Cause:  "parallel_replicas_custom_key would split the rows of a key",
@@ -202,13 +203,13 @@ func (c *choice) argMaxObstacle(log *versionLog) string {
 		return "the type of a column is not known"
 	case slices.ContainsFunc(c.r.table.Columns, awkward) || len(log.floats) > 0:
 		return "it would not keep a column's type"
-	case c.mayDrop(groupLimits) || c.mayHave("aggregate_functions_null_for_empty") || c.mayUseOldAnalyzer() || c.mayLack(scopedWith):
+	case c.MayDrop(settings.GroupLimits) || c.MayHave("aggregate_functions_null_for_empty") || c.MayUseOldAnalyzer() || c.MayLack(settings.ScopedWith):
 		return "a setting changes what GROUP BY returns"
 	// The server groups each partition alone if it takes the partition to follow from the key, as in PARTITION BY assumeNotNull(k).
 	case c.l.table.PartitionKey != "" && log.key.Risks(c.l.table.PartitionKey, c.l.table.TypeOf).AutomaticMerge:
 		return "a key could be grouped once in each partition"
 	// Under ORDER BY (at DESC, k), this runs groups together: SELECT at, k FROM t GROUP BY at, k
-	case c.l.table.MayDescend() && c.mayHave("optimize_aggregation_in_order"):
+	case c.l.table.MayDescend() && c.MayHave("optimize_aggregation_in_order"):
 		return "aggregation in order loses rows of a descending key"
 	}
 	return ""

@@ -7,6 +7,7 @@ import (
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite/internal/forms"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // Plain is the form of a method that no cheaper one has replaced.
@@ -141,7 +142,7 @@ func (c *choice) useFinal(log *versionLog) *Refusal {
 		case apart != "" && slices.Contains(acrossPartitionGuards, g.safe):
 		case !g.everywhere && c.pinsItself(g.safe) || !g.needed(c):
 		case g.everywhere && c.force(g.safe):
-		case c.maySet(g.safe):
+		case c.MaySet(g.safe):
 			m.pins = append(m.pins, g.safe)
 		case log != nil && c.survey == nil && c.useLog(log, "this user cannot set "+g.safe.Name) == nil:
 			return nil
@@ -160,7 +161,7 @@ func (c *choice) useFinal(log *versionLog) *Refusal {
 			return refusal
 		}
 	}
-	if refusal := c.checkSearch(); refusal != nil && (m.barrier || slices.Contains(m.pins, noSkipIndexes)) {
+	if refusal := c.checkSearch(); refusal != nil && (m.barrier || slices.Contains(m.pins, settings.NoSkipIndexes)) {
 		return refusal
 	}
 	c.l.method = m

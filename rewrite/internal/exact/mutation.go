@@ -13,13 +13,13 @@ func (d *document) enterMutation() {
 	mode := "lightweight_force"
 	switch write := d.bound.Write; {
 	case !write.Alter && len(write.Deletes) > 0:
-		mode = d.effective(nil, "lightweight_delete_mode")
+		mode = d.Effective(nil, "lightweight_delete_mode")
 	case write.Alter && len(write.Deletes) == 0:
-		mode = d.effective(nil, "alter_update_mode")
+		mode = d.Effective(nil, "alter_update_mode")
 	case write.Alter:
 		mode = ""
 	}
-	d.detached = !strings.HasSuffix(mode, "_force")
+	d.callerSettings.Detached = !strings.HasSuffix(mode, "_force")
 	if target := d.target(); !strings.HasPrefix(mode, "lightweight") && target != (Name{}) {
 		d.Database = target.Database
 	}

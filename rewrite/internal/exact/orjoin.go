@@ -4,9 +4,10 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
-var noJoinSwap = Override{"query_plan_join_swap_table", "false"}
+var noJoinSwap = Override{Name: "query_plan_join_swap_table", Value: "false"}
 
 // maySwapOrJoin reports whether the server may swap the sides of a join with OR. Under FINAL, 25.8 then loses matches:
 //
@@ -17,7 +18,7 @@ func (c *choice) maySwapOrJoin() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
 		if slices.ContainsFunc(doc.bound.Selects, joinsWithOr) {
 			swap := c.Setting(noJoinSwap.Name)
-			return c.Setting(latePruning.Name).Unknown && !swap.Unknown && (!means(swap.Value, "0") || len(doc.clauses[noJoinSwap.Name]) > 0)
+			return c.Setting(settings.LatePruning.Name).Unknown && !swap.Unknown && (!settings.Means(swap.Value, "0") || len(doc.Clauses(noJoinSwap.Name)) > 0)
 		}
 	}
 	return false

@@ -9,14 +9,22 @@ import (
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
-var withinPartitions = Override{acrossPartitions.Name, "1"}
+var withinPartitions = Override{Name: settings.AcrossPartitions.Name, Value: "1"}
 
 // acrossPartitionGuards protect a key whose rows in several partitions are one row.
-var acrossPartitionGuards = []Override{acrossPartitions, noAutomaticMerge, latePruning, noPruning}
+var acrossPartitionGuards = []Override{settings.AcrossPartitions, settings.NoAutomaticMerge, settings.LatePruning, settings.NoPruning}
 
 func (c *choice) checkPartitionsDecided() *Refusal {
+	if c.l.rule.Partitions == policy.PartitionsTogether && slices.ContainsFunc(dimensionsOf(c.l.table), c.isFilteredOn) {
+		return &Refusal{
+			Reason: ReasonRowPolicy,
+			Cause:  "its rule adds up a key's rows of all partitions, and a row policy or a filter setting hides some partitions from this user",
+			Remedy: "Write `partitions: apart`, or add the partition key's columns to ORDER BY",
+		}
+	}
 	if c.l.rule.Partitions != policy.PartitionsUndecided || !c.l.table.SpansPartitions(c.l.rule) {
 		return nil
 	}
@@ -44,19 +52,26 @@ func (c *choice) whyApart() string {
 //
 //	SELECT day, sum(views) FROM totals FINAL GROUP BY day
 func (c *choice) dimension() string {
-	table := c.l.table
-	combines := table.Traits().Combines
-	if combines != engine.Summing && combines != engine.Aggregating || c.r.source.Final || c.r.source.In ||
-		c.l.rule.KeysStayInPartition || c.l.rule.Partitions != "" {
+	if c.r.source.Final || c.r.source.In || c.l.rule.KeysStayInPartition || c.l.rule.Partitions != "" {
 		return ""
 	}
-	sorted := keys.Parse(table.SortingKey).Columns()
-	for _, name := range keys.Parse(table.PartitionKey).Columns() {
-		if !slices.Contains(sorted, name) && table.Type(name).Function == "" && (c.readsColumn(name) || c.isFilteredOn(name)) {
+	for _, name := range dimensionsOf(c.l.table) {
+		if c.readsColumn(name) || c.isFilteredOn(name) {
 			return name
 		}
 	}
 	return ""
+}
+
+// dimensionsOf returns the columns that a table whose rows add up has in its partition key alone.
+func dimensionsOf(table *Table) []string {
+	if combines := table.Traits().Combines; combines != engine.Summing && combines != engine.Aggregating {
+		return nil
+	}
+	sorted := table.Key().Columns()
+	return slices.DeleteFunc(keys.Parse(table.PartitionKey).Columns(), func(name string) bool {
+		return slices.Contains(sorted, name) || table.Type(name).Function != ""
+	})
 }
 
 // readsColumn reports whether the statement uses a column of the table, or an ALIAS column that is made from it.
@@ -113,13 +128,13 @@ func (c *choice) keepPartitionsApart(m *method, why string) *Refusal {
 	pins := []Override{withinPartitions}
 	// The server would also skip single parts, unless all parts of a partition have the same value.
 	if partition := keys.Parse(c.l.table.PartitionKey); !partition.HasColumns(partition.Columns()) && c.mayPrunePartitions() {
-		pins = append(pins, noPruning)
+		pins = append(pins, settings.NoPruning)
 	}
-	if slices.ContainsFunc(pins, func(pin Override) bool { return !c.maySet(pin) }) {
+	if slices.ContainsFunc(pins, func(pin Override) bool { return !c.MaySet(pin) }) {
 		return &Refusal{
 			Reason: ReasonSetting,
 			Cause:  why + ", so FINAL must not combine rows of different partitions, and this user cannot set " + withinPartitions.Name,
-			Remedy: "Make that setting and " + noPruning.Name + " changeable, or add the partition key's columns to ORDER BY",
+			Remedy: "Make that setting and " + settings.NoPruning.Name + " changeable, or add the partition key's columns to ORDER BY",
 		}
 	}
 	c.survey.obstruct("a table beneath it keeps its partitions apart")

@@ -68,7 +68,7 @@ func (s *scope) filtersAlike(owner *syntax.Source) bool {
 			if owner != s.Sources[0] {
 				return false
 			}
-		case join.Strictness == "ANY", join.Kind != "CROSS" && join.Strictness == "" && s.mayLack(Override{"join_default_strictness", "ALL"}):
+		case join.Strictness == "ANY", join.Kind != "CROSS" && join.Strictness == "" && s.MayLack(Override{Name: "join_default_strictness", Value: "ALL"}):
 			return false
 		}
 	}
@@ -80,7 +80,7 @@ func (s *scope) movePrewhere(to placement) {
 	switch {
 	case to.into != nil && to.into.active():
 		to.into.filters = append(to.into.filters, compose("(%s)", s.Edited(s.PrewhereSpan)))
-		if !s.WhereSpan.Empty() && s.usesOldAnalyzer(s.Select) { // which repeats it in WHERE
+		if !s.WhereSpan.Empty() && s.UsesOldAnalyzer(s.Select) { // which repeats it in WHERE
 			s.mergePrewhere()
 		} else {
 			s.Replace(syntax.Span{First: keyword.First, End: s.PrewhereSpan.End}, nil)

@@ -50,7 +50,7 @@ func (s *scope) outerAlias(r *reference) string {
 	listed := slices.ContainsFunc(s.Qualifiers, func(q syntax.Qualifier) bool { return s.ListSpan.Contains(q[0].Span) && s.name(q[0]) == name.Table })
 	switch {
 	case shared, s.aliasesName(s.Select, name.Table), s.namesColumnToo(r) && (!listed || s.hasStarOver(r)),
-		len(aliased) > 0 && !listed && !s.usesOldAnalyzer(s.Select):
+		len(aliased) > 0 && !listed && !s.UsesOldAnalyzer(s.Select):
 		return name.String() + strings.Repeat("_", repeats)
 	case repeats > 0:
 		return name.String() + strings.Repeat("_", repeats-1)
@@ -64,7 +64,7 @@ func (s *scope) outerAlias(r *reference) string {
 //	SELECT * FROM orders JOIN customer ON orders.customer = customer.id
 func (s *scope) namesColumnToo(r *reference) bool {
 	name := r.table.Name.Table
-	return len(s.Sources) > 1 && !s.usesOldAnalyzer(s.Select) &&
+	return len(s.Sources) > 1 && !s.UsesOldAnalyzer(s.Select) &&
 		(s.Aliased[name] != nil ||
 			slices.ContainsFunc(s.Sources, func(other *syntax.Source) bool { return other != r.source && s.hasColumn(other, name) }))
 }
@@ -118,7 +118,7 @@ func (s *scope) checkSelfJoin(r *reference) *Refusal {
 // analyzer, and a subquery of r's SELECT, take one that goes by that name.
 func (d *document) keepsName(s *syntax.Select, r *reference) bool {
 	name := r.table.Name.Table
-	inOrder := s == r.source.Select && !d.usesOldAnalyzer(s)
+	inOrder := s == r.source.Select && !d.UsesOldAnalyzer(s)
 	for _, other := range s.Sources {
 		switch {
 		case other == r.source && inOrder:

@@ -56,7 +56,7 @@ func (rc recomputation) checkRead() (obstacle string) {
 		return "its TTL removes rows that the source may still have"
 	case !rc.r.source.Sample.Empty() || slices.ContainsFunc(rc.r.extras, func(name string) bool { return !rc.r.table.Has(name) }):
 		return "the read has SAMPLE or a virtual column"
-	case rc.mayHave(retyping...) || len(rc.clauses["compatibility"]) > 0:
+	case rc.MayHave(retyping...) || len(rc.Clauses("compatibility")) > 0:
 		return "a setting of the read could change what the view's query returns"
 	}
 	for _, table := range slices.Compact([]*Table{rc.r.table, rc.l.table}) {

@@ -35,7 +35,7 @@ func (s *scope) splice(r *reference) {
 // keepsNumbers reports whether added subqueries must go into view(). The server
 // numbers the subqueries of a statement to name columns, and skips those in there.
 // But it would apply additional_result_filter in there too.
-func (d *document) keepsNumbers() bool { return d.bound.Unnamed && !d.mayHave(resultFilter) }
+func (d *document) keepsNumbers() bool { return d.bound.Unnamed && !d.MayHave(resultFilter) }
 
 // rewriteIn makes the table in `x IN table` a subquery.
 func (d *document) rewriteIn(source *syntax.Source) {

@@ -8,6 +8,7 @@ import (
 	"chproxy-dedup/internal/schema/review"
 	"chproxy-dedup/policy"
 	"chproxy-dedup/rewrite/internal/forms"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // Request has the fields that rewrite.Request documents, which converts to it.
@@ -32,22 +33,15 @@ type Request struct {
 	FormOff   func(table Name, form forms.Form) bool
 }
 
-// These are short names, since nearly every step meets tables.
+// These are short names, since nearly every step meets tables and settings.
 type (
-	Name    = schema.Name
-	Table   = schema.Table
-	Column  = schema.Column
-	Pattern = schema.Pattern
+	Name     = schema.Name
+	Table    = schema.Table
+	Column   = schema.Column
+	Pattern  = schema.Pattern
+	Setting  = settings.Setting
+	Override = settings.Override
 )
-
-// Setting is a ClickHouse setting as one caller has it.
-type Setting struct {
-	Value string
-	// Unknown says that this version of the server has no such setting.
-	Unknown bool
-	// Fixed says that the caller may not change it.
-	Fixed bool
-}
 
 // Description is what the server makes of a query.
 type Description struct {
@@ -82,7 +76,7 @@ func (r Request) withDefaults() Request {
 			if slices.Contains(review.Shortcuts(review.Steps...), name) {
 				return Setting{Value: "1"}
 			}
-			return Setting{Value: defaults[name]}
+			return Setting{Value: settings.Default(name)}
 		}
 	}
 	if r.Rows == nil {

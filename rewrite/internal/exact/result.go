@@ -15,9 +15,6 @@ type Result struct {
 	Expanded bool
 }
 
-// Override is a setting with the value that it must have.
-type Override struct{ Name, Value string }
-
 // Read tells what was done about one table.
 type Read struct {
 	// Table is the one with the rows, or the one before it if it is hidden.

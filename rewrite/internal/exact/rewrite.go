@@ -10,6 +10,7 @@ import (
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // Views can multiply a statement's size, and definitions can form a circle.
@@ -39,9 +40,8 @@ type rewriter struct {
 	// rows is the alias under which added subqueries read.
 	rows string
 	// taken are the names of the columns and the filtered tables met so far.
-	taken map[string]bool
-	// detached says that the subqueries run later, with the server's own settings.
-	detached bool
+	taken          map[string]bool
+	callerSettings settings.Caller
 	// ranSubqueries says that a DELETE has constants in place of its subqueries.
 	ranSubqueries bool
 }
@@ -57,6 +57,7 @@ func Rewrite(request Request) (*Result, error) {
 	for rows := unusedName(text, "_t"); ; rows += "_" {
 		w := &rewriter{Request: request.withDefaults(), forced: map[string]string{}, taken: map[string]bool{}, rows: rows}
 		w.statement, w.result, w.documents = text, &Result{}, map[*bind.Binder]*document{}
+		w.callerSettings.Setting = w.Setting
 		editor := splice.Statement(text)
 		w.rewriteStatement(editor)
 		if w.err != nil {
@@ -76,7 +77,7 @@ func (w *rewriter) rewriteStatement(editor *splice.Editor) {
 	parsed := syntax.Parse(w.statement)
 	read := parsed.WatchLiterals()
 	defer editor.TieAll(read)
-	d := w.newDocument(parsed, editor)
+	d := w.newDocument(parsed, editor, nil, nil)
 	if d.checkLanguage() && d.chooseDatabase() {
 		d.rewrite()
 		d.rewriteRequestFilters()
@@ -127,12 +128,12 @@ func (d *document) checkLanguage() bool {
 func (d *document) chooseDatabase() bool {
 	const database = "database"
 	if setting := d.Setting(database); !setting.Unknown {
-		given := cmp.Or(d.effective(nil, database), d.Database)
-		if slices.ContainsFunc(d.shared, func(s sqltext.Setting) bool { return s.Name == database }) {
+		given := cmp.Or(d.Effective(nil, database), d.Database)
+		if slices.ContainsFunc(d.bound.Shared, func(s sqltext.Setting) bool { return s.Name == database }) {
 			d.Database = given
 		}
 		unqualified := slices.ContainsFunc(d.bound.Sources, func(s *syntax.Source) bool { return s.Kind != syntax.Subquery && s.Database.Absent() })
-		if unqualified && (given != d.Database || d.writesOther(Override{database, d.Database})) {
+		if unqualified && (given != d.Database || d.WritesOther(Override{Name: database, Value: d.Database})) {
 			d.declineStatement(ReasonSetting, "the database setting leaves open which tables the names mean",
 				"Write each table with its database")
 			return false
@@ -147,7 +148,7 @@ func (d *document) chooseDatabase() bool {
 // checkKind refuses where edits cannot be trusted to mean what they do in a query.
 func (d *document) checkKind() {
 	switch kind := d.statement.Kind; {
-	case d.detached:
+	case d.callerSettings.Detached:
 		d.checkMutation()
 	case !d.Changed():
 	case kind == sqltext.Definition:
@@ -164,6 +165,6 @@ func (w *rewriter) record(read Read) { w.result.Reads = append(w.result.Reads, r
 
 func (w *rewriter) override(name, value string) {
 	if !slices.ContainsFunc(w.result.Settings, func(o Override) bool { return o.Name == name }) {
-		w.result.Settings = append(w.result.Settings, Override{name, value})
+		w.result.Settings = append(w.result.Settings, Override{Name: name, Value: value})
 	}
 }

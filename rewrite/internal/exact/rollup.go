@@ -69,7 +69,9 @@ const otherWaysOut = "A refreshable view on the source's current rows also gives
 	"To accept the stored ones, give this table `freshness: eventual`"
 
 // changesLeaf reports whether the statement deletes or updates the leaf's own rows, which are then meant as they are stored.
-func (c *choice) changesLeaf() bool { return c.listsKeys || c.detached && c.target() == c.l.table.Name }
+func (c *choice) changesLeaf() bool {
+	return c.listsKeys || c.callerSettings.Detached && c.target() == c.l.table.Name
+}
 
 // mayShow reports whether a fault can reach the statement's answer.
 func (c *choice) mayShow(fault *rollup.Fault) bool {

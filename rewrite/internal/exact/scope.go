@@ -6,6 +6,7 @@ import (
 
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // scope is a SELECT with its references.
@@ -63,7 +64,7 @@ func (s *scope) rewriteSources() {
 
 // checkImplicitTable looks after a SELECT without FROM, which a setting can give a table.
 func (d *document) checkImplicitTable(s *syntax.Select) {
-	name := d.effective(s, "implicit_table_at_top_level")
+	name := d.Effective(s, "implicit_table_at_top_level")
 	if name == "" || s.Parent != nil || d.parent != nil {
 		return
 	}
@@ -108,7 +109,7 @@ func (s *scope) plan(r *reference) {
 	}
 	// The old analyzer ignores FINAL on the right of a join, and spreads it from the left.
 	r.isolated = s.shadowed[r.table.Name] ||
-		r.active() && len(s.references) > 1 && (s.mayUseOldAnalyzer() || s.mayLack(ownFinal) || s.Setting(ownFinal.Name).Unknown)
+		r.active() && len(s.references) > 1 && (s.MayUseOldAnalyzer() || s.MayLack(settings.OwnFinal) || s.Setting(settings.OwnFinal.Name).Unknown)
 }
 
 // checkSubquery refuses what a subquery in the source's place would change.
@@ -132,7 +133,7 @@ func (s *scope) wrap(r *reference) bool {
 
 func (s *scope) subqueryObstacle(r *reference) *Refusal {
 	switch {
-	case r.looped && s.mayHave(resultFilter):
+	case r.looped && s.MayHave(resultFilter):
 		return &Refusal{Reason: ReasonSetting, Cause: resultFilter + " would reach into loop()", Remedy: "Write the filter in WHERE"}
 	case !r.uniform() && !r.separable():
 		return &Refusal{

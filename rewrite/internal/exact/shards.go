@@ -6,6 +6,7 @@ import (
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // scattered reports whether the rows of one key may lie on several shards.
@@ -35,7 +36,7 @@ func (s *scope) checkShards(r *reference) *Refusal {
 
 // staysLocal reports whether the server has each shard read its own part of an inner Distributed table.
 func (d *document) staysLocal(s *syntax.Select) bool {
-	return means(d.effective(s, "distributed_product_mode"), "local")
+	return settings.Means(d.Effective(s, "distributed_product_mode"), "local")
 }
 
 // readsOnShards reports whether a SELECT from a Distributed table has each
@@ -80,7 +81,7 @@ func (d *document) runsOnShards(source *syntax.Source) bool {
 //
 //	SELECT * FROM dist WHERE id IN (SELECT id FROM dist FINAL) SETTINGS distributed_product_mode = 'local'
 func (s *scope) checkLocalFinal(r *reference) *Refusal {
-	if !r.table.Traits().Sharded || !r.needsFinal() || !s.runsOnShards(r.source) || !s.Setting(exactSkipIndexes.Name).Unknown {
+	if !r.table.Traits().Sharded || !r.needsFinal() || !s.runsOnShards(r.source) || !s.Setting(settings.ExactSkipIndexes.Name).Unknown {
 		return nil
 	}
 	return &Refusal{

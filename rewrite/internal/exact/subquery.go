@@ -95,7 +95,7 @@ func (q *subquery) mayPruneNulls() bool {
 func (q *subquery) materializedSources(returned []string) (sources []string) {
 	for _, name := range returned {
 		column, _ := q.r.table.Column(name)
-		if column.Kind != "MATERIALIZED" || !q.mayHave("apply_mutations_on_fly") {
+		if column.Kind != "MATERIALIZED" || !q.MayHave("apply_mutations_on_fly") {
 			continue
 		}
 		for _, source := range q.r.table.Row(column.DefaultExpression).Columns {
@@ -188,14 +188,14 @@ func (q *subquery) returnedColumns() (names []string, listed bool) {
 		case !q.inStar(q.r.source, column) && !slices.Contains(q.r.extras, column.Name):
 		case column.Kind == "ALIAS":
 			aliases = append(aliases, column.Name)
-		case column.Kind == "MATERIALIZED" && q.usesOldAnalyzer(q.r.source.Select):
+		case column.Kind == "MATERIALIZED" && q.UsesOldAnalyzer(q.r.source.Select):
 			late = append(late, column.Name)
 		default:
 			names = append(names, column.Name)
 		}
 	}
 	virtual := slices.DeleteFunc(slices.Clone(q.r.extras), q.r.table.Has)
-	listed = len(q.r.extras) > 0 || q.mayHave("asterisk_include_materialized_columns", "asterisk_include_alias_columns", virtualStar) ||
+	listed = len(q.r.extras) > 0 || q.MayHave("asterisk_include_materialized_columns", "asterisk_include_alias_columns", virtualStar) ||
 		q.keepsNumbers() && q.r.table.Partial() // view() checks the grants of unused columns too
 	return slices.Concat(names, aliases, late, virtual), listed && len(names) > 0
 }

@@ -8,6 +8,7 @@ import (
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
+	"chproxy-dedup/rewrite/internal/settings"
 )
 
 // expansion is the choice for a leaf that is a view.
@@ -79,21 +80,21 @@ func (e *expansion) viewDocument(query string, found *survey, unaltered bool) *d
 		found.scalar = found.scalar || body.hasScalarSubquery()
 	}
 	body.rewrite()
-	for _, safe := range slices.Concat(found.needed(), Hazards(), []Override{finalEverywhere, {Name: "compatibility"}}) {
-		if body.Changed() && body.writesOther(safe) {
+	for _, safe := range slices.Concat(found.needed(), settings.Hazards(), []Override{finalEverywhere, {Name: "compatibility"}}) {
+		if body.Changed() && body.WritesOther(safe) {
 			found.obstruct("it has its own value for the setting " + safe.Name)
 		}
 	}
 	return body
 }
 
-var finalEverywhere = Override{"final", "1"}
+var finalEverywhere = Override{Name: "final", Value: "1"}
 
 func (e *expansion) openView(surveyed *document, found *survey, first int) *Refusal {
-	if e.mayUseOldAnalyzer() && slices.ContainsFunc(surveyed.bound.Selects, func(s *syntax.Select) bool { return len(s.Sources) > 1 }) {
+	if e.MayUseOldAnalyzer() && slices.ContainsFunc(surveyed.bound.Selects, func(s *syntax.Select) bool { return len(s.Sources) > 1 }) {
 		found.obstruct("the old analyzer ignores it in a join")
 	}
-	settable := found.obstacle == "" && e.maySet(finalEverywhere)
+	settable := found.obstacle == "" && e.MaySet(finalEverywhere)
 	// The setting would also reach a table that is meant to be read with its history.
 	keepsHistory := func(read Read) bool { return read.Rule.Freshness.Eventual() && engine.Of(read.Engine).Collapses() }
 	if settable && found.scalar && !slices.ContainsFunc(e.result.Reads[first:], keepsHistory) {
@@ -179,7 +180,7 @@ func (e *expansion) mayInline(body *document) (projection fragment, why string) 
 		return nil, "one of its columns is named after an argument"
 	}
 	// The descriptions are made without the statement's settings.
-	retyped := e.r.source.Kind != syntax.Function && (e.mayHave(retyping...) || len(e.clauses["compatibility"]) > 0)
+	retyped := e.r.source.Kind != syntax.Function && (e.MayHave(retyping...) || len(e.Clauses("compatibility")) > 0)
 	if !retyped && slices.Equal(view.Columns, query.Columns) {
 		return nil, ""
 	}
@@ -204,7 +205,7 @@ func (e *expansion) captures(body *document) string {
 			return "a name in an argument could come to mean something else"
 		}
 	}
-	unscoped, mentions := e.mayUseOldAnalyzer() || e.mayLack(scopedWith), body.mentionsOf(body.bound.Whole())
+	unscoped, mentions := e.MayUseOldAnalyzer() || e.MayLack(settings.ScopedWith), body.mentionsOf(body.bound.Whole())
 	for doc, s := e.document, e.r.source.Select; doc != nil; doc, s = doc.parent, doc.within {
 		for item := range doc.definitions(s) {
 			if mentions[item.Alias] && (unscoped || item.Kind == syntax.Lambda) || item.Kind == syntax.Opaque && unscoped {
