@@ -37,7 +37,7 @@ func TestGeneratedReadsGiveTheTrueState(t *testing.T) {
 
 // Each of these reads, given by its seed and its place among that seed's, has gone wrong in a long run.
 func TestReadsThatLongRunsHaveFound(t *testing.T) {
-	for seed, place := range map[uint64]int{97: 22, 189: 12, 287: 29, 300: 40, 313: 36, 340: 19, 421: 26, 432: 9} {
+	for seed, place := range map[uint64]int{97: 22, 189: 12, 287: 29, 300: 40, 313: 36, 340: 19, 421: 26, 432: 9, 2086: 38} {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			d, counts := newDice(seed), tally{}
 			c := drawChecker(t, d, seed, counts)

@@ -3,6 +3,7 @@ package generated_test
 import (
 	"net/url"
 	"slices"
+	"strings"
 	"testing"
 
 	"chproxy-dedup/internal/testkit/proxytest"
@@ -93,6 +94,10 @@ func (h *history) drawStep() []string {
 		if !h.pending && h.oneIn(2) {
 			again = []string{pick(h.dice, "TRUNCATE TABLE "+h.name, "ALTER TABLE "+h.name+" DETACH PARTITION ALL")}
 		}
+		// The server detaches no partition that has patches.
+		if slices.ContainsFunc(h.statements, mayPatch) && strings.Contains(again[0], "DETACH") {
+			again[0] = "TRUNCATE TABLE " + h.name
+		}
 		h.statements, h.stored, h.pending = append(h.statements, again...), nil, false
 		clear(h.latest)
 		h.addBatch(h.drawRows(24))
@@ -101,6 +106,10 @@ func (h *history) drawStep() []string {
 		h.addBatch(h.drawRows(1 + h.IntN(3)))
 	}
 	return slices.Clone(h.statements[done:])
+}
+
+func mayPatch(sql string) bool {
+	return strings.HasPrefix(sql, "UPDATE") || strings.HasPrefix(sql, "DELETE")
 }
 
 func (w *world) run(statements []string) {

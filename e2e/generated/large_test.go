@@ -18,7 +18,11 @@ func TestGeneratedReadsOfLargeTablesGiveTheTrueState(t *testing.T) {
 		c := newChecker(newWorld(t, drawHistory(d, table)), counts)
 		table.aimAtCopies()
 		for i := 0; i < *queries/2 && !t.Failed(); i++ {
-			c.check(c.drawCaller(d, drawRead(d, table)))
+			r := c.drawCaller(d, drawRead(d, table))
+			if r.settings.Has("max_block_size") { // blocks of three rows would take minutes
+				r.settings.Set("max_block_size", "1000")
+			}
+			c.check(r)
 		}
 		stored, _ := strconv.Atoi(server.Must(t, "SELECT count() FROM "+c.database+".t"))
 		counts["rows stored"] += stored

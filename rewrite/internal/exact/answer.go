@@ -7,7 +7,8 @@ import (
 	"chproxy-dedup/rewrite/internal/settings"
 )
 
-var allOverflows = slices.Concat(settings.ReadOverflows, settings.OtherLimits, []settings.Overflow{settings.SortLimits, settings.GroupLimits, settings.SetLimits})
+var allOverflows = slices.Concat(settings.ReadOverflows, settings.OtherLimits,
+	[]settings.Overflow{settings.SortLimits, settings.GroupLimits, settings.SetLimits})
 
 // guardAnswer keeps the server from answering with less than it has now.
 func (c *choice) guardAnswer() *Refusal {
@@ -35,9 +36,9 @@ func (c *choice) guardLatest() *Refusal {
 		return nil
 	}
 	const sequential = "select_sequential_consistency"
-	needed := []Override{{sequential, "1"}}
+	needed := []Override{{Name: sequential, Value: "1"}}
 	if !e.Shared {
-		needed = []Override{{sequential, "0"}, noParallelReplicas, noParallelReplicasAlias}
+		needed = []Override{{Name: sequential, Value: "0"}, noParallelReplicas, noParallelReplicasAlias}
 	}
 	if !e.Shared && c.l.route.distributed {
 		needed = append(needed, settings.LocalReplica)

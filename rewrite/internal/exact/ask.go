@@ -36,7 +36,9 @@ func (d *document) ask(query string) ([]string, *Refusal) {
 		}
 	}
 	settings := slices.Clone(d.result.Settings)
-	for _, wanted := range []Override{{"final", "0"}, {"apply_mutations_on_fly", "1"}, {"empty_result_for_aggregation_by_empty_set", "0"}} {
+	for _, wanted := range []Override{
+		{Name: "final", Value: "0"}, {Name: "apply_mutations_on_fly", Value: "1"}, {Name: "empty_result_for_aggregation_by_empty_set", Value: "0"},
+	} {
 		if d.MaySet(wanted) {
 			settings = append(settings, wanted)
 		}

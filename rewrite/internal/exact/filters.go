@@ -61,7 +61,7 @@ func (d *document) deferFilters(r *reference) *Refusal {
 		filter.requalifyFilter(r.table, d.innerAlias(r))
 		r.filters = append(r.filters, compose("(%s)", filter.Whole()))
 	}
-	off := Override{tableFilters, "{}"}
+	off := Override{Name: tableFilters, Value: "{}"}
 	for _, l := range r.leaves {
 		early := l.log != nil || l.barrier // FINAL itself runs before the filter
 		switch {

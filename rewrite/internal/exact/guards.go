@@ -66,7 +66,10 @@ var guards = []guard{
 		everywhere: true,
 	},
 	// To share a table out among threads, FINAL works the key out anew, under the read's settings.
-	{safe: settings.NoLayers, needed: func(c *choice) bool { return c.mayRecastKey(c.l.table.Key()) && c.MayLack(settings.NoLayers) }, harm: "FINAL can lose rows"},
+	{
+		safe: settings.NoLayers, harm: "FINAL can lose rows",
+		needed: func(c *choice) bool { return c.mayRecastKey(c.l.table.Key()) && c.MayLack(settings.NoLayers) },
+	},
 	// While a lightweight UPDATE is pending, this finds no row: SELECT id FROM notes WHERE hasToken(text, 'new')
 	{
 		safe: settings.NoDirectTextRead, harm: "a search of a text index can miss updated rows", everywhere: true,
