@@ -38,7 +38,7 @@ const (
 	allowedGoroutines = 20
 )
 
-// The cache is small, so that it fills in the first minutes.
+// The cache is small, so that it fills in the first minutes. So do the lists of the last 16,384 inserts and 2,048 DDL statements.
 const rules = `
 version: 1
 listen: {native: "127.0.0.1:0", http: "127.0.0.1:0", admin: "127.0.0.1:0"}
@@ -80,6 +80,9 @@ var steps = []step{
 	{user: "ingest", sql: "INSERT INTO soak.orders VALUES (%[1]d %% 1000, %[1]d)"},
 	{user: "ingest", sql: "INSERT INTO soak.orders VALUES (%[1]d %% 1000, %[1]d)"},
 	{user: "ingest", sql: "INSERT INTO soak.clicks VALUES (%d)"},
+	{user: "ingest", sql: "INSERT INTO soak.clicks VALUES (%d + 1)"},
+	{user: "ingest", sql: "INSERT INTO soak.clicks VALUES (%d + 2)"},
+	{user: "ingest", sql: "INSERT INTO soak.clicks VALUES (%d + 3)"},
 	{user: "checkout", sql: "SELECT max(version) FROM soak.orders WHERE id = %d"},
 	{user: "checkout", sql: "SELECT count() AS shape_%d FROM soak.orders"},
 	{user: "dashboard", sql: "SELECT count() FROM soak.orders WHERE version < %d"},
@@ -88,16 +91,16 @@ var steps = []step{
 	{user: "checkout", sql: "/* freshness: soon%d */ SELECT count() FROM soak.orders", fails: true},
 }
 
-// everyTenth round also changes the catalog.
-var everyTenth = []step{
+// everyThird round also changes the catalog.
+var everyThird = []step{
 	{user: "ingest", sql: "CREATE TABLE soak.t_%d (id UInt64) ENGINE = ReplacingMergeTree ORDER BY id"},
 	{user: "ingest", sql: "DROP TABLE soak.t_%d SYNC"},
 }
 
 func runRound(ctx context.Context, proxy chtest.Endpoint, protocol clickhouse.Protocol, round int64) error {
 	todo := steps
-	if round%10 == 0 {
-		todo = slices.Concat(steps, everyTenth)
+	if round%3 == 0 {
+		todo = slices.Concat(steps, everyThird)
 	}
 	for i, s := range todo {
 		if err := s.run(ctx, proxy, protocol, round, fmt.Sprint("soak-", round, "-", i)); (err != nil) != s.fails {
