@@ -44,9 +44,13 @@ func (f *fixture) invitation(of chtest.Endpoint, sql string) []byte {
 	enough := errors.New("the header has come")
 	var none proto.ColUInt64
 	err = conn.Do(f.Context(), ch.Query{
-		Body: f.named(sql), Input: proto.Input{{Name: "id", Data: &none}}, OnInput: func(context.Context) error { return enough },
+		Body: f.named(sql), Input: proto.Input{{Name: "id", Data: &none}},
+		OnInput: func(context.Context) error {
+			client.shims[0].SetFilter(nil) // before the driver's cancellation gets an answer
+			return enough
+		},
 	})
-	if client.shims[0].SetFilter(nil); !errors.Is(err, enough) {
+	if !errors.Is(err, enough) {
 		f.Fatal(err)
 	}
 	return received
