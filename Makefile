@@ -42,12 +42,12 @@ cluster-replicas:
 	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster
 cluster-catalog:
 	$(CLUSTER_TEST) ./e2e/catalog
-	$(CLUSTER_TEST) ./internal/tools/doctor ./e2e/generated -run 'OnReplicas|OnTwoReplicas'
+	$(CLUSTER_TEST) ./internal/tools/doctor -run OnReplicas
 cluster-queued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(QUEUED)'
 cluster-unqueued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(UNQUEUED)' -queue=false
-	$(CLUSTER_TEST),ops ./e2e/ops -run ReplicaThatLags
+	$(CLUSTER_TEST),ops ./e2e/ops ./e2e/generated -run 'ReplicaThatLags|OnTwoReplicas'
 
 # Needs Python with venv, a JDK and Maven.
 test-clients: clickhouse

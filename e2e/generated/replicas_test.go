@@ -17,7 +17,7 @@ func TestKeptAnswersAndStatesFollowAHistoryOnTwoReplicas(t *testing.T) {
 	server = pair.First.Server
 	t.Cleanup(func() { server = alone })
 	counts := tally{}
-	eachSeed(t, max(2, *seeds/8), func(t *testing.T, d dice, seed uint64) {
+	eachSeed(t, max(4, *seeds/4), func(t *testing.T, d dice, seed uint64) {
 		h := drawKeptHistory(d, seed, true)
 		c := newChecker(newWorld(t, h), counts)
 		r := replicas{c.world, pair, d}
