@@ -21,7 +21,13 @@ func TestKeptAnswersAndStatesOfManyShapesStayWithinTheCachesBound(t *testing.T) 
 	bound := 400 * *shapes
 	db, proxy := createSales(t), keeping(t, fmt.Sprintf("%s%scache: {max_bytes: %dB, max_answer_bytes: %[3]dB}\n", account, salesRules, bound))
 	r := overHTTP(t, proxy, "checkout", nil)
-	shape := func(n int) string { return fmt.Sprintf("SELECT count() AS shape_%d FROM %s.t WHERE amount > 0", n, db) }
+	shape := func(n int) string {
+		total := "uniqExact(id)"
+		if n%20 == 0 {
+			total = "count()" // which gets states as well
+		}
+		return fmt.Sprintf("SELECT %s AS shape_%d FROM %s.t WHERE amount > 0", total, n, db)
+	}
 	want := server.Must(t, "SELECT count() FROM "+strings.ReplaceAll(current["t"], "$", db))
 	before, largest := liveHeap(), 0.0
 	for n := range *shapes {
