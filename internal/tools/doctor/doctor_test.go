@@ -129,12 +129,21 @@ func TestThePolicysOwnSettingsAreChecked(t *testing.T) {
 	requireFindings(t, mustRun(t, optionsFor(t, account, server.Native)))
 }
 
+// narrowGaps are the notes for a login without system tables. From 26.9 on it is also denied the queue's log before there is one.
+func narrowGaps(t *testing.T) []string {
+	gaps := slices.Repeat([]string{"note not_checked"}, 4)
+	if server.AtLeast(t, 26, 9) {
+		gaps = append(gaps, gaps[0])
+	}
+	return gaps
+}
+
 func TestANarrowLoginIsToldWhatWasNotChecked(t *testing.T) {
 	create(t, server, "CREATE TABLE d.r (k UInt8) ENGINE ReplacingMergeTree ORDER BY k"+windowed, "INSERT INTO d.r VALUES (1)")
 	options := optionsFor(t, "tables:\n"+allExact, server.Native)
 	options.Login, options.MeasureFor = statement.Login{User: "narrow", Password: "narrow"}, chtest.Patience
 	report := mustRun(t, options)
-	requireFindings(t, report, append([]string{"warning no_version d.r"}, slices.Repeat([]string{"note not_checked"}, 4)...)...)
+	requireFindings(t, report, append([]string{"warning no_version d.r"}, narrowGaps(t)...)...)
 	if want := []doctor.Share{{Table: "d.r", Stored: 1, Current: 1}}; !slices.Equal(report.Duplicates, want) {
 		t.Errorf("got %+v", report.Duplicates)
 	}
@@ -166,7 +175,7 @@ func TestProfilesThatDefeatFinalAreFound(t *testing.T) {
 
 	narrow := optionsFor(t, "tables:\n"+allExact, own.Native)
 	narrow.Login = statement.Login{User: "narrow", Password: "narrow"}
-	requireFindings(t, mustRun(t, narrow), append([]string{"warning setting_defeats_final"}, slices.Repeat([]string{"note not_checked"}, 4)...)...)
+	requireFindings(t, mustRun(t, narrow), append([]string{"warning setting_defeats_final"}, narrowGaps(t)...)...)
 
 	if err := own.RestartWith(withProfiles(elements[0], elements[1])); err != nil {
 		t.Fatal(err)
