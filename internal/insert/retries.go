@@ -124,7 +124,9 @@ func (s *sealed) chooseToken(ctx context.Context, at systables.Source) string {
 	default:
 	}
 	for {
-		if earlier != nil && (earlier.token == "" || earlier.token == mine.token || !s.lostRowsSince(ctx, at, earlier, mine.removals)) {
+		// An attempt in doubt may have been answered. It then stands only for the content token that it should have had.
+		applies := earlier != nil && (!earlier.inDoubt || s.kind == contentToken)
+		if applies && (earlier.token == "" || earlier.token == mine.token || !s.lostRowsSince(ctx, at, earlier, mine.removals)) {
 			s.verdict.repeat, s.verdict.known = true, true
 			return earlier.token
 		}
