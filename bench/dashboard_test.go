@@ -48,7 +48,7 @@ func workloadFile(b *testing.B, name string) string {
 	return string(text)
 }
 
-// BenchmarkDashboard compares the server's CPU time for reads through the proxy with that of the same SQL with FINAL.
+// BenchmarkDashboard compares the server's CPU time for reads through the proxy with that of the same SQL with FINAL, and raw.
 func BenchmarkDashboard(b *testing.B) {
 	server := chtest.New(b, chtest.Options{})
 	check(b, server.RunScript(b.Context(), workloadFile(b, "schema")))
@@ -70,7 +70,7 @@ func BenchmarkDashboard(b *testing.B) {
 	} {
 		b.Run(set.file, func(b *testing.B) {
 			reads := namedRead.FindAllStringSubmatch(workloadFile(b, set.file), -1)
-			var logSum, worst float64
+			var logSum, rawLogSum, worst float64
 			for _, read := range reads {
 				name, sql := read[1], read[2]
 				since := server.Must(b, "SELECT now64(6)")
@@ -78,12 +78,15 @@ func BenchmarkDashboard(b *testing.B) {
 					if got, want := ask(proxy.Endpoint, "checkout", sql), ask(server.Endpoint, "dashboard", withFinal(sql)); got != want {
 						b.Fatalf("%s\ngave %s\nwant %s", sql, got, want)
 					}
+					ask(server.Endpoint, "ingest", sql)
 				}
 				ours, final := serverCPU(b, server, "checkout", since), serverCPU(b, server, "dashboard", since)
 				f := compare(set.name+": "+name, ours/dashboardRounds, final/dashboardRounds, 0)
 				logSum, worst = logSum+math.Log(f.value), max(worst, f.value)
+				rawLogSum += math.Log(float64(ours) / float64(serverCPU(b, server, "ingest", since)))
 				report(f)
 			}
+			report(figure{name: set.name + ", CPU beside raw", value: math.Exp(rawLogSum / float64(len(reads))), unit: "x"})
 			report(figure{
 				name: set.name + ", CPU beside FINAL", value: math.Exp(logSum / float64(len(reads))), unit: "x", limit: set.limit,
 				detail: fmt.Sprintf("the geometric mean of %d reads, of which the worst is %.2fx", len(reads), worst),
