@@ -31,7 +31,7 @@ type builder struct {
 	opaque []*Expr
 }
 
-func (s *Statement) newBuilder() *builder { return &builder{Statement: s, lastWord: None} }
+func (s *Statement) newBuilder() *builder { return &builder{Statement: s, lastWord: noToken} }
 
 // ExprAt parses the expression in a span that lies in no SELECT, such as a part of a definition.
 // It is nil for an empty span. Only packages under internal/sql have such spans.

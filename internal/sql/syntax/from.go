@@ -24,7 +24,7 @@ func (p *parser) startsSource(i int) bool {
 	return p.IsAny(i, "(", "{")
 }
 
-// joinEnd returns the token after the JOIN that token i leads up to, or None.
+// joinEnd returns the token after the JOIN that token i leads up to, or noToken.
 func (p *parser) joinEnd(i int) int {
 	const mostWords = 5 // GLOBAL NATURAL ANY LEFT OUTER
 	for limit := i + mostWords; i < limit && p.IsAny(i, joinWords...); {
@@ -33,7 +33,7 @@ func (p *parser) joinEnd(i int) int {
 	if p.Is(i, "JOIN") {
 		return i + 1
 	}
-	return None
+	return noToken
 }
 
 // from reads sources and their joins, and returns the token after them.
@@ -44,10 +44,10 @@ func (p *parser) from(i, end int) int {
 		switch {
 		case p.Is(i, ","):
 			i = p.source(Span{i, i + 1}, end)
-		case joined != None && p.Is(joined-2, "ARRAY"):
+		case joined != noToken && p.Is(joined-2, "ARRAY"):
 			p.current.ArrayJoin = true
 			i = p.current.addRareClause(joined-1, p.expression(joined, end, inArrayJoin))
-		case joined != None:
+		case joined != noToken:
 			i = p.source(Span{i, joined}, end)
 		case p.IsAny(i, "ON", "USING"):
 			i = p.condition(i, end)

@@ -75,7 +75,7 @@ func (p *parser) stops(i int, operandDue bool, ends extent) bool {
 	}
 	return p.IsAny(i, clauseWords...) || p.endsSelect(i) ||
 		p.Is(i, "WITH") && p.IsAny(i+1, "TOTALS", "ROLLUP", "CUBE") ||
-		ends&atJoin != 0 && p.joinEnd(i) != None
+		ends&atJoin != 0 && p.joinEnd(i) != noToken
 }
 
 func (p *parser) continuesWithFrom(i int) bool {
@@ -230,7 +230,7 @@ func (p *parser) inArguments(args []Span) {
 // inOperand reads the start of what follows the IN at token in.
 func (p *parser) inOperand(in int) int {
 	i := in + 1
-	if end := p.inName(i); end != None {
+	if end := p.inName(i); end != noToken {
 		return end
 	}
 	switch {
@@ -252,7 +252,7 @@ func (p *parser) inOperand(in int) int {
 }
 
 // inName records a lone name, in any number of parentheses, as a source. It
-// returns the token after it, or None if something else begins at token i.
+// returns the token after it, or noToken if something else begins at token i.
 func (p *parser) inName(i int) int {
 	first := i
 	for p.Is(first, "(") {
@@ -260,7 +260,7 @@ func (p *parser) inName(i int) int {
 	}
 	if !p.IsName(first) && !p.IsNameParam(first) || p.IsAny(first, "NULL", "TRUE", "FALSE") ||
 		p.current == nil && p.Kind == sqltext.Mutation && p.Is(i, "PARTITION") {
-		return None
+		return noToken
 	}
 	source := &Source{Select: p.current, In: true}
 	end := p.tableName(source, first)
@@ -270,12 +270,12 @@ func (p *parser) inName(i int) int {
 			end = p.After(end + 1)
 		}
 		if !p.Is(end, ")") {
-			return None
+			return noToken
 		}
 		end++
 	}
 	if first == i && p.IsAny(end, "(", ".", "[") {
-		return None
+		return noToken
 	}
 	p.qualifier(first)
 	p.Sources = append(p.Sources, source)

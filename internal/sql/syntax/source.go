@@ -12,8 +12,8 @@ const (
 	Subquery
 )
 
-// None stands for a token that is absent.
-const None = -1
+// noToken stands for a token that is absent.
+const noToken = -1
 
 // Source is something that rows are read from.
 type Source struct {

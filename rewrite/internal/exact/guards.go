@@ -6,7 +6,6 @@ import (
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/schema/keys"
-	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/rewrite/internal/settings"
@@ -141,8 +140,7 @@ func (c *choice) mayPrunePartitions() bool {
 //
 // And the server finds those rows by comparing ranges of the key, which misses a NaN.
 func (c *choice) suitsExactSkipIndexes() bool {
-	isFloat := func(name string) bool { return c.l.table.Type(name).Contains(datatype.Float) }
-	return c.l.table.Traits().Combines.Picks() && !slices.ContainsFunc(c.l.table.Key().Columns(), isFloat)
+	return c.l.table.Traits().Combines.Picks() && !hasFloat(c.l.table, c.l.table.Key().Columns())
 }
 
 func (c *choice) mayUseSkipIndex() bool {

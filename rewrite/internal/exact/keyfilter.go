@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"chproxy-dedup/internal/sql/bind"
-	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/splice"
 	"chproxy-dedup/internal/sql/syntax"
@@ -102,6 +101,5 @@ func (l *leaf) followsFromKey(column string) bool {
 		columns = alias.Columns
 	}
 	// A key takes 0 and -0 as equal, and a function can tell them apart.
-	return key.HasColumns(columns) &&
-		!slices.ContainsFunc(columns, func(name string) bool { return l.table.Type(name).Contains(datatype.Float) })
+	return key.HasColumns(columns) && !hasFloat(l.table, columns)
 }

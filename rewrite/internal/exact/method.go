@@ -66,7 +66,7 @@ func (c *choice) choose() *Refusal {
 	case c.l.unseen != nil:
 		return c.l.unseen
 	}
-	if refusal := cmp.Or(c.guardAnswer(), c.checkPartitionsDecided()); refusal != nil {
+	if refusal := cmp.Or(c.guardAnswer(), c.checkPartitionsRule()); refusal != nil {
 		return refusal
 	}
 	if recomputed, refusal := c.planRollup(); recomputed || refusal != nil {

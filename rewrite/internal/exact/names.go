@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/splice"
@@ -49,7 +48,7 @@ func (n *names) param(name string) string {
 func (n *names) constant(arg *syntax.Expr, s *syntax.Select) (string, bool) {
 	switch arg.Kind {
 	case syntax.Call:
-		return n.Database, len(arg.Args) == 0 && databaseFunctions.has(strings.ToLower(arg.Name))
+		return n.Database, len(arg.Args) == 0 && databaseFunctions.has(arg.Name)
 	case syntax.String, syntax.Number:
 		return n.bound.Literal(arg), true
 	case syntax.Parameter:

@@ -17,7 +17,7 @@ var withinPartitions = Override{Name: settings.AcrossPartitions.Name, Value: "1"
 // acrossPartitionGuards protect a key whose rows in several partitions are one row.
 var acrossPartitionGuards = []Override{settings.AcrossPartitions, settings.NoAutomaticMerge, settings.LatePruning, settings.NoPruning}
 
-func (c *choice) checkPartitionsDecided() *Refusal {
+func (c *choice) checkPartitionsRule() *Refusal {
 	if c.l.rule.Partitions == policy.PartitionsTogether && slices.ContainsFunc(dimensionsOf(c.l.table), c.isFilteredOn) {
 		return &Refusal{
 			Reason: ReasonRowPolicy,
