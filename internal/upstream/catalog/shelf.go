@@ -171,6 +171,14 @@ func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 	if len(names) == 0 {
 		return nil
 	}
+	mayBeConfirmed := func(name Name) bool {
+		kept := v.shelved(name, granted)
+		return kept != nil && kept.stamp != ""
+	}
+	if !slices.ContainsFunc(names, mayBeConfirmed) {
+		_, err := v.load(ctx, granted, names)
+		return err
+	}
 	began := v.catalog.Now()
 	databases, tables := nameFilters(names)
 	filter := "database " + databases
