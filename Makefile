@@ -8,7 +8,9 @@ export CGO_ENABLED := 0
 RACE ?=
 PACKAGES ?= ./...
 # Tests often wait for a server, so more of them run at once than there are cores. `make lint` runs go vet.
-GOTEST = $(if $(RACE),CGO_ENABLED=1) go test -count=1 -timeout 30m -vet=off -p 4 -parallel 4 $(RACE)
+# Rarer garbage collection and Linux's batch scheduling each save about a tenth of the CPU time.
+BATCH := $(shell chrt -b 0 true 2>/dev/null && echo chrt -b 0)
+GOTEST = $(if $(RACE),CGO_ENABLED=1) GOGC=400 $(BATCH) go test -count=1 -timeout 30m -vet=off -p 4 -parallel 4 $(RACE)
 LINTER_VERSION = 2.12.2
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 CLUSTER_TEST = CLICKHOUSE_BINARY="$(abspath $(CLICKHOUSE_BINARY))" $(GOTEST) -tags cluster
@@ -17,7 +19,7 @@ CLUSTER_RUNS = cluster-replicas cluster-catalog cluster-queued cluster-unqueued
 QUEUED ?= .
 UNQUEUED ?= .
 
-.PHONY: build demo clickhouse test test-cluster $(CLUSTER_RUNS) test-clients test-loaders test-superset test-tools test-versions lint bench dist
+.PHONY: build demo clickhouse test test-e2e test-other test-cluster $(CLUSTER_RUNS) test-clients test-loaders test-superset test-tools test-versions lint bench dist
 
 build:
 	go build -o bin/chproxy-dedup ./cmd/chproxy-dedup
@@ -30,7 +32,14 @@ clickhouse:
 	go run ./internal/testkit/chtest/fetch
 
 test: clickhouse
-	$(GOTEST) $(PACKAGES)
+	@$(MAKE) --no-print-directory -j2 -k test-e2e test-other
+
+# Test programs that are kept, with -o and without symbols, are linked again only when their source changes.
+# They are named after their folders, and e2e repeats some names, so there are two sets.
+test-e2e: SET = $(filter chproxy-dedup/e2e/%,$(shell go list $(PACKAGES)))
+test-other: SET = $(filter-out chproxy-dedup/e2e/%,$(shell go list $(PACKAGES)))
+test-e2e test-other:
+	@$(if $(SET),$(GOTEST) -ldflags=-s -o bin/test/$@/ $(SET))
 
 # Replicas, queued inserts, roles and the query cache, on the `clickhouse` executable that CLICKHOUSE_BINARY names.
 test-cluster:

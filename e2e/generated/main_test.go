@@ -3,7 +3,6 @@
 package generated_test
 
 import (
-	"context"
 	"flag"
 	"maps"
 	"slices"
@@ -22,12 +21,6 @@ var (
 var server *chtest.Server
 
 func TestMain(m *testing.M) { chtest.Main(m, &server, chtest.Options{Config: graphiteConfig}) }
-
-func dropDatabase(t *testing.T, name string) {
-	if _, err := server.Post(context.WithoutCancel(t.Context()), "default", nil, "DROP DATABASE "+name+" SYNC"); err != nil {
-		t.Error(err)
-	}
-}
 
 // tally counts what happened, by a few words for each thing.
 type tally map[string]int

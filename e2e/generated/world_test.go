@@ -33,7 +33,6 @@ func newWorld(t *testing.T, histories ...*history) *world {
 func (w *world) build(statements []string) (database string) {
 	w.Helper()
 	database = server.Database(w)
-	w.Cleanup(func() { dropDatabase(w.T, database) })
 	for _, h := range w.histories {
 		statements = slices.Concat(statements, h.fronts())
 	}

@@ -50,7 +50,7 @@ var server *chtest.Server
 
 func TestMain(m *testing.M) {
 	var err error
-	if server, err = chtest.Start(chtest.Options{}); err != nil {
+	if server, err = chtest.Start(chtest.Options{StockSettings: true}); err != nil {
 		log.Fatal(err)
 	}
 	defer server.Close()

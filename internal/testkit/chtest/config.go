@@ -21,14 +21,17 @@ type Options struct {
 }
 
 // quickSettings go into the default profile, from which the others inherit. They turn off work that never pays on
-// small, short-lived tables: compiling repeated expressions to machine code, sampling stacks, and syncing to disk.
+// small, short-lived tables: compiling repeated expressions to machine code, sampling stacks, syncing to disk,
+// and printing a result on threads of its own.
 const quickSettings = `<compile_expressions>0</compile_expressions><compile_aggregate_expressions>0</compile_aggregate_expressions>
 <compile_sort_description>0</compile_sort_description><memory_profiler_step>0</memory_profiler_step>
 <query_profiler_real_time_period_ns>0</query_profiler_real_time_period_ns><query_profiler_cpu_time_period_ns>0</query_profiler_cpu_time_period_ns>
-<log_processors_profiles>0</log_processors_profiles><fsync_metadata>0</fsync_metadata>`
+<log_processors_profiles>0</log_processors_profiles><fsync_metadata>0</fsync_metadata>
+<output_format_parallel_formatting>0</output_format_parallel_formatting>`
 
-// quickConfig spares a mutation the pauses of about a second that it takes whenever the pool is full.
-const quickConfig = `<background_pool_size>16</background_pool_size>`
+// quickConfig spares a mutation the pauses of about a second that it takes whenever the pool is full, and samples no stacks.
+const quickConfig = `<background_pool_size>16</background_pool_size><total_memory_profiler_step>0</total_memory_profiler_step>
+<global_profiler_real_time_period_ns>0</global_profiler_real_time_period_ns><global_profiler_cpu_time_period_ns>0</global_profiler_cpu_time_period_ns>`
 
 // User describes a user whose password is its name. Extra holds further
 // elements, such as <grants> or <databases>.

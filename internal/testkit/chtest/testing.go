@@ -60,11 +60,17 @@ func (e Endpoint) Must(t testing.TB, statements ...string) (answer string) {
 
 var databases atomic.Int64
 
-// Database creates an empty database, and returns its name.
+// Database creates an empty database, and returns its name. It is dropped at the end of the test if the server
+// still answers, since each table that stays costs background work, and slows the lookups of other tests.
 func (e Endpoint) Database(t testing.TB) string {
 	t.Helper()
 	name := fmt.Sprintf("test%d", databases.Add(1))
 	e.Must(t, "CREATE DATABASE "+name)
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, _ = e.Post(ctx, "default", nil, "DROP DATABASE "+name)
+	})
 	return name
 }
 

@@ -47,6 +47,7 @@ func (p *Process) Restart(t testing.TB) {
 	logged := len(p.Logs())
 	command := exec.Command(p.binary, "serve", "--config", p.PolicyFile)
 	command.Stderr = &p.logs
+	command.Env = append(os.Environ(), "GOGC=") // the tests' own value would change its memory
 	if err := command.Start(); err != nil {
 		t.Fatal(err)
 	}
