@@ -147,8 +147,9 @@ func (r *Reader) clientInfo(revision uint64) (clientName string) {
 // Set gives a setting a value in place of any that the client gave it. Copies
 // of the Query made before are not affected.
 func (q *Query) Set(name, value string) {
-	q.Settings = slices.DeleteFunc(slices.Clone(q.Settings), func(s Setting) bool { return s.Name == name })
-	q.Settings = append(q.Settings, Setting{Name: name, Value: value, Flags: settingImportant})
+	own := append(make([]Setting, 0, len(q.Settings)+1), q.Settings...)
+	own = slices.DeleteFunc(own, func(s Setting) bool { return s.Name == name })
+	q.Settings = append(own, Setting{Name: name, Value: value, Flags: settingImportant})
 }
 
 // Aside returns another query from the same client: uncompressed, for a final

@@ -24,6 +24,7 @@ func (s settings) pins(graph *Graph, format string) (pinned []statement.Setting,
 	if graph.distributed && s.sendsInForeground() {
 		wanted = append(wanted, token.Foreground)
 	}
+	pinned = make([]statement.Setting, 0, len(wanted))
 	for _, pin := range wanted {
 		name := s.nameOf(pin)
 		if _, known := s.server.Settings[name]; !known {

@@ -92,8 +92,8 @@ func (s settings) isSet(name string) bool { return s.server.Settings[name].Chang
 
 // hasDefaultsOf reports whether the server is of a version at least, and no compatibility setting asks for an older one.
 func (s settings) hasDefaultsOf(major, minor int) bool {
-	var asked catalog.Server
 	if compatibility := s.value("compatibility"); compatibility != "" {
+		var asked catalog.Server
 		if _, err := fmt.Sscanf(compatibility, "%d.%d", &asked.Major, &asked.Minor); err == nil && !asked.AtLeast(major, minor) {
 			return false
 		}

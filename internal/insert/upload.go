@@ -178,6 +178,9 @@ func (u *Upload) EndBlock(block protocol.Block) { u.content.endBlock(block) }
 // Width is the most columns that a native block had, as far as that is known.
 func (u *Upload) Width() int { return u.content.blockWidth }
 
+// IsShort reports whether all that Wire took fits into a socket's buffer, so that one write sends it without a wait.
+func (u *Upload) IsShort() bool { return u.full == nil && u.spool.Size() <= 16<<10 }
+
 // Full returns why no more can be held, or nil.
 func (u *Upload) Full() error { return u.full }
 

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,7 +15,9 @@ func Hangup(conn syscall.Conn) (closed, reset bool) {
 	if err == nil {
 		err = raw.Control(func(fd uintptr) {
 			polled[0].Fd = int32(fd)
-			_, _ = unix.Poll(polled, 0) // after an error no event is set
+			// The call is raw for the reason that [Socket] gives. After an error no event is set.
+			var noWait unix.Timespec
+			_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled[0])), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 		})
 	}
 	reset = err != nil || polled[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0

@@ -17,6 +17,7 @@ import (
 
 	"chproxy-dedup/internal/proxy/metrics"
 	"chproxy-dedup/internal/proxy/statement"
+	"chproxy-dedup/internal/wire"
 	"chproxy-dedup/policy"
 )
 
@@ -96,7 +97,7 @@ func (l *listener) wrap(tcp *net.TCPConn, t *ticket, rules Rules) net.Conn {
 			proxyproto.WithPolicy(proxyproto.REQUIRE), proxyproto.SetReadHeaderTimeout(rules.Limits.HandshakeTimeout)), t}
 	}
 	if l.protocol == statement.HTTP {
-		conn = headConn{conn, t}
+		conn = headConn{conn, t, wire.Socket(conn)}
 	}
 	if rules.TLS != nil {
 		return tls.Server(conn, rules.TLS)

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"io"
 	"net"
 	"os"
 	"sync/atomic"
@@ -25,7 +26,10 @@ type head struct {
 type headConn struct {
 	net.Conn
 	*ticket
+	transfers io.ReadWriter // see [wire.Socket]
 }
+
+func (c headConn) Write(p []byte) (int, error) { return c.transfers.Write(p) }
 
 func (c headConn) Read(p []byte) (int, error) {
 	h := &c.head
@@ -37,7 +41,7 @@ func (c headConn) Read(p []byte) (int, error) {
 			return 0, os.ErrDeadlineExceeded
 		}
 	}
-	n, err := c.Conn.Read(p)
+	n, err := c.transfers.Read(p)
 	h.bytes.Add(int64(n))
 	return n, err
 }

@@ -80,10 +80,7 @@ func (x *exchange) ask(ctx context.Context, route failover.Route, question quest
 func (x *exchange) askSession(ctx context.Context, sql string, settings []statement.Setting) (answer string, err error) {
 	// Since 26.8 default_format is a setting, and this query's would hide the session's.
 	question := x.request.question(sql+" FORMAT RawBLOB", slices.Concat(sessionParams, []string{"database"})...)
-	question.params = question.params.without("default_format")
-	for _, setting := range settings {
-		question.params = question.params.with(setting.Name, setting.Value)
-	}
+	question.params = question.params.without("default_format").withSettings(settings...)
 	answer, x.home, err = x.ask(ctx, x.route(), question)
 	return answer, err
 }

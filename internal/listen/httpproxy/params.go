@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"chproxy-dedup/internal/proxy/statement"
 )
 
 // maxFields bounds a URL's parameters and a form's parts. ClickHouse allows 1,000 by default.
@@ -74,7 +76,16 @@ func (p params) without(names ...string) params {
 
 // with puts a parameter last and removes its namesakes, so it wins under any precedence.
 func (p params) with(name, value string) params {
-	return append(p.without(name), param{name, value, url.QueryEscape(name) + "=" + url.QueryEscape(value)})
+	return p.withSettings(statement.Setting{Name: name, Value: value})
+}
+
+func (p params) withSettings(settings ...statement.Setting) params {
+	p = append(make(params, 0, len(p)+len(settings)), p...)
+	for _, s := range settings {
+		p = slices.DeleteFunc(p, func(param param) bool { return param.name == s.Name })
+		p = append(p, param{s.Name, s.Value, url.QueryEscape(s.Name) + "=" + url.QueryEscape(s.Value)})
+	}
+	return p
 }
 
 func (p params) encode() string {

@@ -73,10 +73,7 @@ func (x *exchange) send(ctx context.Context, upstream *pool.Upstream, m message)
 
 // call keeps the method, since that is what makes a GET read-only.
 func (r *request) call(m message) (call, error) {
-	c := call{method: r.method, path: r.path, params: r.params, hasQuery: r.hasQuery, header: r.header.Clone()}
-	for _, setting := range m.settings {
-		c.params = c.params.with(setting.Name, setting.Value)
-	}
+	c := call{method: r.method, path: r.path, params: r.params.withSettings(m.settings...), hasQuery: r.hasQuery, header: r.header.Clone()}
 	if body, compressed := m.data.(packed); compressed {
 		c.setPacked(body)
 		return c, nil

@@ -2,6 +2,7 @@ package native
 
 import (
 	"bytes"
+	"io"
 	"time"
 
 	"chproxy-dedup/internal/insert"
@@ -60,15 +61,19 @@ func (t *tokened) relayPackets(up *lease, x exchange) (ending, error) {
 // leaving cut the transfer, the server would keep a part. It releases up.
 func (t *tokened) sendBlocks(up *lease) (result ending, _ error) {
 	sent := make(chan bool, 1) // whether every block was
-	go func() {
-		// The socket itself can take a file by sendfile.
-		_, err := t.blocks.WriteTo(up.Conn.Conn)
+	send := func(to io.Writer) {
+		_, err := t.blocks.WriteTo(to)
 		if err != nil {
 			// A server that has failed is still heard out.
 			_ = up.SetReadDeadline(time.Now().Add(lingerTimeout))
 		}
 		sent <- err == nil
-	}()
+	}
+	if t.blocks.IsShort() {
+		send(up)
+	} else {
+		go send(up.Conn.Conn) // the socket itself can take a file by sendfile
+	}
 	var withheld events
 	for !result.whole {
 		p, err := readPacket(up.Reader, t.format)
@@ -82,7 +87,9 @@ func (t *tokened) sendBlocks(up *lease) (result ending, _ error) {
 		switch {
 		case p.Code == protocol.ServerProfileEvents && t.answers:
 			withheld.add(p.raw)
-			_ = t.write(emptyProgress(t.format))
+			if t.answered > 1 { // for one block the client has one long wait, as it has directly
+				_ = t.write(emptyProgress(t.format))
+			}
 		case result.whole && t.answers:
 			result.closing = append(withheld.take(), p.raw...)
 		case result.whole:

@@ -69,7 +69,8 @@ func (e *events) add(packet []byte) {
 
 // take returns one packet with all the rows, and forgets them.
 func (e *events) take() []byte {
-	packet := binary.AppendUvarint(append([]byte(eventsStart), byte(len(eventColumns))), e.rows)
+	packet := append(make([]byte, 0, e.size), eventsStart...)
+	packet = binary.AppendUvarint(append(packet, byte(len(eventColumns))), e.rows)
 	for i, c := range eventColumns {
 		packet = append(appendColumnHeader(packet, c), e.values[i]...)
 	}

@@ -53,6 +53,9 @@ func (s *Server) Accepts(name, value string) bool {
 
 // less is false unless both are numbers.
 func less(a, b string) bool {
+	if a == "" || b == "" { // as most constraints are, and a failed parse is slow
+		return false
+	}
 	x, errA := strconv.ParseFloat(a, 64)
 	y, errB := strconv.ParseFloat(b, 64)
 	return errA == nil && errB == nil && x < y

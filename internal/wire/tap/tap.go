@@ -7,11 +7,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
+
+	"chproxy-dedup/internal/wire"
 )
 
 // Install makes a transport's connections watchable. It takes over TLS, since
@@ -23,7 +26,7 @@ func Install(transport *http.Transport) {
 		if err != nil {
 			return nil, err
 		}
-		return &conn{Conn: plain}, nil
+		return &conn{Conn: plain, socket: wire.Socket(plain)}, nil
 	}
 	transport.DialTLSContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		plain, err := dial(ctx, network, address)
@@ -37,7 +40,7 @@ func Install(transport *http.Transport) {
 			plain.Close()
 			return nil, err
 		}
-		return &conn{Conn: secured}, nil
+		return &conn{Conn: secured, socket: secured}, nil
 	}
 }
 
@@ -72,11 +75,14 @@ func Watch(ctx context.Context, onLine func(line []byte)) (_ context.Context, st
 
 type conn struct {
 	net.Conn
+	socket  io.ReadWriter
 	watcher atomic.Pointer[watcher]
 }
 
+func (c *conn) Write(p []byte) (int, error) { return c.socket.Write(p) }
+
 func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.socket.Read(p)
 	if w := c.watcher.Load(); w != nil && !w.see(p[:n]) {
 		c.watcher.CompareAndSwap(w, nil)
 	}
