@@ -55,7 +55,7 @@ func NewPlanner(c *catalog.Catalog, spools *spool.Store, m *metrics.Metrics, log
 	return &Planner{
 		catalog: c, spools: spools, metrics: m, log: log, logged: newLRU[loggedHazard, struct{}](maxLogged),
 		profiles: newLRU[*catalog.Server, map[string]string](maxProfiles), mispredicted: newLRU[*catalog.Table, struct{}](maxMispredicted),
-		streams: newStreams(), retries: newRetries(c.Now), removals: removals.NewTracker(c, log), drops: drops.NewWatcher(m, log),
+		streams: newStreams(c.Lookups()), retries: newRetries(c.Now), removals: removals.NewTracker(c, log), drops: drops.NewWatcher(m, log),
 	}
 }
 

@@ -110,7 +110,9 @@ func (s *sealed) beginAttempt() {
 // address gives an attempt its token. A replay keeps the first attempt's.
 func (s *sealed) address(ctx context.Context, attempt *Attempt) {
 	if !attempt.Replay && s.verdict.origin != clientToken {
-		s.token = s.chooseToken(ctx, systables.Source{View: s.view, Upstream: attempt.Upstream})
+		at := systables.Source{View: s.view, Upstream: attempt.Upstream}
+		s.token = s.chooseToken(ctx, at)
+		s.renewChecks(at)
 		s.added, s.verdict.origin = nil, noToken
 		if s.token != "" {
 			s.added = slices.Concat(s.pins, []statement.Setting{{Name: token.Setting, Value: s.token}})

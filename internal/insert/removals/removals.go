@@ -128,15 +128,9 @@ func (t *Tracker) State(ctx context.Context, at systables.Source, tables []Table
 	if len(tables) == 0 {
 		return state
 	}
-	s, deadline := t.source(at), time.Now().Add(t.catalog.Lookups().Patience(Patience))
+	s := t.source(at)
 	histories := s.use(tables, state.at)
-	sure := s.await(ctx, &s.ofTables, deadline, func() bool {
-		return !slices.ContainsFunc(histories, func(h *history) bool { return !s.isCurrent(h, notBefore) })
-	})
-	// A replicated table clears the deduplication window of a partition that leaves it.
-	if slices.ContainsFunc(tables, func(table Table) bool { return !table.Traits().Replicated }) {
-		sure = s.await(ctx, &s.ofLog, deadline, func() bool { return s.logIsCurrent(state.at) }) && sure
-	}
+	sure := s.catchUp(ctx, histories, notBefore, state.at)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,6 +155,26 @@ func (t *Tracker) State(ctx context.Context, at systables.Source, tables []Table
 	slices.Sort(marks)
 	state.Marks, state.InDoubt = strings.Join(slices.Compact(marks), "\n"), !sure
 	return state
+}
+
+// Prefetch makes the lookups that State would wait for at a later time, if it may then know removals up to MaxAge late.
+func (t *Tracker) Prefetch(ctx context.Context, at systables.Source, tables []Table, later time.Time) {
+	s := t.source(at)
+	s.catchUp(ctx, s.use(tables, t.catalog.Now()), later.Add(-catalog.MaxAge), later)
+}
+
+// catchUp reports whether, within Patience, the histories were read after notBefore, and the log is current at a time.
+func (s *source) catchUp(ctx context.Context, histories []*history, notBefore, at time.Time) bool {
+	deadline, readsLog := time.Now().Add(s.catalog.Lookups().Patience(Patience)), false
+	sure := s.await(ctx, &s.ofTables, deadline, func() bool {
+		// A replicated table clears the deduplication window of a partition that leaves it.
+		readsLog = slices.ContainsFunc(histories, func(h *history) bool { return !h.Traits().Replicated })
+		return !slices.ContainsFunc(histories, func(h *history) bool { return !s.isCurrent(h, notBefore) })
+	})
+	if readsLog {
+		sure = s.await(ctx, &s.ofLog, deadline, func() bool { return s.logIsCurrent(at) }) && sure
+	}
+	return sure
 }
 
 func (t *Tracker) source(at systables.Source) *source {

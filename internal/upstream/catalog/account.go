@@ -48,7 +48,7 @@ func (c *Catalog) SetAccount(account policy.Account) {
 	}
 }
 
-// Account returns the catalog account's view, or nil. Only it may ask in the background.
+// Account returns the catalog account's view, or nil.
 func (c *Catalog) Account() *View {
 	if account := c.account.Load(); account != nil {
 		return account.own
