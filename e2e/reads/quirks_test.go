@@ -1,9 +1,14 @@
 package reads_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"chproxy-dedup/internal/testkit/chtest"
 )
 
 func TestAKeyWithACastKeepsItsRowsUnderCastKeepNullable(t *testing.T) {
@@ -86,6 +91,37 @@ func TestASumOfZeroStaysBesideOtherSumsWhateverElseFiltersTheRows(t *testing.T) 
 		"SYSTEM STOP MERGES @.s", "INSERT INTO @.s VALUES (1, 1, 1)", "INSERT INTO @.s VALUES (1, 1, -1)")
 	l.want("SELECT n FROM both", "(0)")
 	l.want("SELECT n FROM s WHERE k < 5 AND _part != ''", "(0)")
+}
+
+func TestASessionThatBuildsAQueryAroundEachReadGetsExactAnswers(t *testing.T) {
+	if !server.AtLeast(t, 26, 9) {
+		t.Skip("the server has no such settings; make test-versions runs this")
+	}
+	l := newLab(t, allExact)
+	l.on(server, "CREATE TABLE @.t (k UInt8, s String) ENGINE = ReplacingMergeTree ORDER BY k", "SYSTEM STOP MERGES @.t",
+		"INSERT INTO @.t VALUES (1, 'old'), (2, 'two')", "INSERT INTO @.t VALUES (1, 'new')")
+	const sql, readsTable = "SELECT s, k FROM t ORDER BY k", "filter = '''old'' IN (SELECT s FROM t)'"
+	for set, want := range map[string]string{
+		"filter = 'k < 2'": "new\t1", "filter = 's = ''old'''": "", "filter = '0'": "", "`select` = 'upper(s)'": "NEW\nTWO",
+		"`order` = 'k DESC'": "two\t2\nnew\t1", "sort = '-k', limit = 1": "two\t2",
+	} {
+		session := "session_id=" + l.db + set
+		wantAnswer(t, l.proxy, "checkout", l.read("SET "+set).with(session), "")
+		wantAnswer(t, l.proxy, "checkout", l.read(sql).with(session, "default_format=TSV"), want)
+	}
+
+	session := "session_id=" + l.db
+	wantAnswer(t, l.proxy, "checkout", l.read("SET "+readsTable).with(session), "")
+	wantRefusal(t, l.proxy, "checkout", l.read(sql).with(session, "filter=k>1"), "filter")
+
+	options := l.proxy.DriverOptions(clickhouse.Native, "checkout")
+	options.Auth.Database, options.MaxOpenConns = l.db, 1
+	conn := chtest.Open(t, options)
+	var s string
+	err := errors.Join(conn.Exec(t.Context(), "SET filter = 's != ''new'''"), conn.QueryRow(t.Context(), "SELECT s FROM t ORDER BY k").Scan(&s))
+	if s != "two" || err != nil {
+		t.Errorf("the native protocol gives %q and the error %v", s, err)
+	}
 }
 
 func TestTheOperatorsOfNewerReleasesAreExactOrRefused(t *testing.T) {

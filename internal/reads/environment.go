@@ -50,17 +50,20 @@ func (p *Planner) open(ctx context.Context, stmt *statement.Statement, who polic
 	}
 	e.database = cmp.Or(state.Database, e.server.Database)
 	e.basis = basis{server: e.server, temporary: e.temporary}
-	if err := e.expandProfile(); err != nil {
+	implied, err := e.expandProfile()
+	if err != nil {
 		return nil, err
 	}
-	e.joinFilters()
+	e.joinFilters(state.SessionSettings, implied)
 	return e, nil
 }
 
 // joinFilters has the setting `filter` stand for all conditions that the server, since 26.8, puts around an HTTP request's query:
 //
 //	GET /?query=SELECT+*+FROM+t&filter=a>1&filter=b<2&c=3 -- c only with http_allow_filters_as_unrecognized_url_parameters
-func (e *environment) joinFilters() {
+//
+// They add to a filter of the session, of a profile that the request names, or of the user's profile.
+func (e *environment) joinFilters(session, namedProfile map[string]string) {
 	const filter = "filter"
 	profile, known := e.server.Settings[filter]
 	if !known || e.stmt.Protocol != statement.HTTP {
@@ -76,7 +79,8 @@ func (e *environment) joinFilters() {
 		}
 	}
 	if conditions != nil {
-		e.settings[filter] = "(" + strings.Join(append(conditions, cmp.Or(profile.Value, "1")), "\n) AND (") + "\n)"
+		conditions = append(conditions, cmp.Or(namedProfile[filter], "1"), cmp.Or(session[filter], profile.Value, "1"))
+		e.settings[filter] = "(" + strings.Join(conditions, "\n) AND (") + "\n)"
 	}
 }
 

@@ -30,8 +30,8 @@ func askValue(ctx context.Context, view *catalog.View, query catalog.Query) (str
 	return rows[0][0], nil
 }
 
-// expandProfile adds the settings that the request's `profile` or `compatibility` stands for.
-func (e *environment) expandProfile() error {
+// expandProfile adds the settings that the request's `profile` or `compatibility` stands for, and returns them.
+func (e *environment) expandProfile() (implied map[string]string, _ error) {
 	var chosen []string
 	for _, name := range []string{"compatibility", "profile"} {
 		if value, _ := e.stmt.Setting(name); value != "" {
@@ -39,7 +39,7 @@ func (e *environment) expandProfile() error {
 		}
 	}
 	if chosen == nil {
-		return nil
+		return nil, nil
 	}
 	const changed = "SELECT toJSONString(CAST(groupArray((name, value)), 'Map(String, String)')) FROM system.settings WHERE changed SETTINGS "
 	sql := statement.Uncounted(changed+strings.Join(chosen, ", "), "''")
@@ -49,18 +49,18 @@ func (e *environment) expandProfile() error {
 		if err != nil {
 			return nil, err
 		}
-		var implied map[string]string
-		err = json.Unmarshal([]byte(value), &implied)
+		var values map[string]string
+		err = json.Unmarshal([]byte(value), &values)
 		// Those that the proxy has sent with its query show as changed too.
-		maps.DeleteFunc(implied, func(name, value string) bool {
+		maps.DeleteFunc(values, func(name, value string) bool {
 			return slices.Contains(statement.Neutral, statement.Setting{Name: name, Value: value})
 		})
-		return &implied, err
+		return &values, err
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	implied := *found
+	implied = *found
 	// Compatibility changes only defaults. A profile beats all that came before it.
 	settings := maps.Clone(implied)
 	maps.Copy(settings, e.settings)
@@ -70,7 +70,7 @@ func (e *environment) expandProfile() error {
 		}
 	}
 	e.settings = settings
-	return nil
+	return implied, nil
 }
 
 // shards is 0 if the server does not say, which makes the rewrite assume several.

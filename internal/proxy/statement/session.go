@@ -39,6 +39,8 @@ type Context struct {
 	// Settings are those that differ from the server's defaults in the session,
 	// overlaid with the request's. Without a session the profile is not in here.
 	Settings map[string]string
+	// SessionSettings are the session's alone, and must not be changed.
+	SessionSettings map[string]string
 	// TemporaryTables, external ones included, hide tables of the same name.
 	TemporaryTables []string
 	// Fixed are the settings that a constraint forbids to change in the session, which may have loaded another profile.
@@ -66,6 +68,7 @@ func (s *Statement) Context(ctx context.Context) (Context, error) {
 		if len(state.Login.Roles) > 0 {
 			resolved.Login.Roles = state.Login.Roles
 		}
+		resolved.SessionSettings = state.Settings
 		maps.Copy(resolved.Settings, state.Settings)
 	}
 	for _, setting := range s.Settings {
@@ -141,61 +144,6 @@ func (s *Session) learn(ctx context.Context) (*Context, error) {
 		}
 	}
 	return s.state, nil
-}
-
-// worstValues are assumed of a session's settings that the proxy had to override, where they matter to a plan.
-var worstValues = map[string]string{"dialect": "other", "use_query_cache": "1"}
-
-// plainReply undoes the settings with which a server since 26.8 pages, formats and compresses a reply.
-var plainReply = []Setting{{"page", "0"}, {"format", ""}, {"output_format", ""}, {"compression", ""}}
-
-var wellFormed = regexp.MustCompile(`^([0-9A-F;,=]+|null)$`)
-
-// query sends settings only if it has to, and the dialect last, which shows whether that is in the way.
-// Its answer does not show the masked settings as they are. Each has a value to assume, or "" for the profile's.
-func (s *Session) query(ctx context.Context, sql string, params ...Setting) (answer string, masked map[string]string, err error) {
-	uncounted := Uncounted(sql, "''")
-	answer, err = s.ask(ctx, uncounted, params)
-	butDialect := slices.DeleteFunc(slices.Clone(Neutral), func(s Setting) bool { return s.Name == "dialect" })
-	for _, settings := range [][]Setting{butDialect, slices.Concat(butDialect, plainReply), Neutral} {
-		if err == nil && wellFormed.MatchString(answer) || err != nil && !mayBeHindrance(err) {
-			break
-		}
-		answer, err = s.ask(ctx, uncounted, slices.Concat(settings, params))
-		if ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
-			return s.queryByExplain(ctx, sql, params)
-		}
-		masked = map[string]string{}
-		for _, setting := range settings {
-			masked[setting.Name] = worstValues[setting.Name]
-		}
-	}
-	return answer, masked, err
-}
-
-func mayBeHindrance(err error) bool {
-	return ch.IsException(err) && !ch.IsErr(err, proto.ErrUnknownQueryParameter, proto.ErrTooManySimultaneousQueries,
-		proto.ErrAuthenticationFailed, proto.ErrSessionNotFound, proto.ErrSessionIsLocked)
-}
-
-var (
-	explainedAnswer = regexp.MustCompile(`Enum8\('([^']*)'`)
-	// resetInScalars are the settings that the server turns off for a scalar subquery.
-	resetInScalars = map[string]string{
-		"implicit_table_at_top_level": "", "allow_experimental_parallel_reading_from_replicas": "", "enable_parallel_replicas": "",
-		"max_result_rows": "", "max_result_bytes": "", "extremes": "",
-	}
-)
-
-// queryByExplain is for a user who may send no setting. The answer comes as the name
-// of a type in an EXPLAIN, which the query cache lets pass and no offset skips.
-func (s *Session) queryByExplain(ctx context.Context, sql string, params []Setting) (answer string, masked map[string]string, err error) {
-	const explain = "EXPLAIN json = 1, header = 1 SELECT CAST(1, concat('Enum8(''', assumeNotNull((%s)), ''' = 1)')) AS answer"
-	plan, err := s.ask(ctx, fmt.Sprintf(explain, sql), params)
-	if found := explainedAnswer.FindStringSubmatch(plan); found != nil {
-		answer = found[1]
-	}
-	return answer, resetInScalars, err
 }
 
 func parseState(answer string) (*Context, error) {
