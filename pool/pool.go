@@ -21,8 +21,8 @@ type Limits struct {
 	MaxAge time.Duration
 }
 
-// shelf names the connections that count against one MaxIdle.
-type shelf struct {
+// idleKey names the connections that count against one MaxIdle.
+type idleKey struct {
 	upstream *Upstream
 	user     string
 }
@@ -35,15 +35,15 @@ type Pool struct {
 	limits func() Limits
 	open   atomic.Int64
 
-	mu      sync.Mutex        // guards the fields below; no I/O happens under it
-	idle    map[shelf][]*Conn // longest idle first
-	sweeper *time.Timer       // nil while no sweep is due
+	mu      sync.Mutex          // guards the fields below; no I/O happens under it
+	idle    map[idleKey][]*Conn // longest idle first
+	sweeper *time.Timer         // nil while no sweep is due
 	closed  bool
 }
 
 // New returns a pool that asks for its limits at each use.
 func New(limits func() Limits) *Pool {
-	return &Pool{limits: limits, idle: map[shelf][]*Conn{}}
+	return &Pool{limits: limits, idle: map[idleKey][]*Conn{}}
 }
 
 // Get returns an idle connection with the same login, or else a new one.
@@ -82,7 +82,7 @@ func (p *Pool) Fresh(ctx context.Context, u *Upstream, login Login) (*Conn, erro
 
 // take prefers the connection used last, so that spare ones expire.
 func (p *Pool) take(u *Upstream, login Login) *Conn {
-	key := shelf{u, login.Hello.User}
+	key := idleKey{u, login.Hello.User}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i, c := range slices.Backward(p.idle[key]) {
@@ -109,7 +109,7 @@ func (p *Pool) Put(c *Conn) {
 
 // store returns the connections for which there is no room.
 func (p *Pool) store(c *Conn, maxIdle int) (surplus []*Conn) {
-	key := shelf{c.Upstream, c.login.Hello.User}
+	key := idleKey{c.Upstream, c.login.Hello.User}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {

@@ -148,8 +148,8 @@ func (r *Reader) clientInfo(revision uint64) (clientName string) {
 // of the Query made before are not affected.
 func (q *Query) Set(name, value string) {
 	own := append(make([]Setting, 0, len(q.Settings)+1), q.Settings...)
-	own = slices.DeleteFunc(own, func(s Setting) bool { return s.Name == name })
-	q.Settings = append(own, Setting{Name: name, Value: value, Flags: settingImportant})
+	q.Settings = slices.DeleteFunc(own, func(s Setting) bool { return s.Name == name })
+	q.Settings = append(q.Settings, Setting{Name: name, Value: value, Flags: settingImportant})
 }
 
 // Aside returns another query from the same client: uncompressed, for a final

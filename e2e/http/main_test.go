@@ -50,7 +50,10 @@ var server *chtest.Server
 
 func TestMain(m *testing.M) {
 	var err error
-	if server, err = chtest.Start(chtest.Options{StockSettings: true}); err != nil {
+	const bounded = `<bounded><max_result_rows>100</max_result_rows>
+		<constraints><max_result_rows><min>1</min></max_result_rows></constraints></bounded>`
+	options := chtest.Options{StockSettings: true, Profiles: bounded, Users: chtest.User("bounded", "bounded", "")}
+	if server, err = chtest.Start(options); err != nil {
 		log.Fatal(err)
 	}
 	defer server.Close()

@@ -38,6 +38,35 @@ func TestATemporaryViewIsNeverSilentlyStale(t *testing.T) {
 	expect(t, send(t, proxy.Endpoint, post(target, count)), "10")
 }
 
+func TestATemporaryTableThatASettingReadsIsNeverSilentlyStale(t *testing.T) {
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	const target, stale = "/?session_id=filtering", "1 IN (SELECT ver FROM staged)"
+	for _, sql := range []string{
+		"CREATE TEMPORARY TABLE staged (id UInt8, ver UInt8) ENGINE = ReplacingMergeTree(ver) ORDER BY id", "INSERT INTO staged VALUES (1, 2)",
+	} {
+		expect(t, send(t, server.Endpoint, post(target, sql)), "")
+	}
+	for setting, value := range map[string]string{
+		"additional_result_filter": stale, "additional_table_filters": "{'shop.customers': '" + stale + "'}", "filter": stale,
+	} {
+		expectRefusal(t, send(t, proxy.Endpoint, post(target+"&"+setting+"="+url.QueryEscape(value), count)), http.StatusNotImplemented, "staged")
+	}
+	expectRefusal(t, send(t, proxy.Endpoint, post(target, count+" SETTINGS additional_result_filter = '"+stale+"'")), http.StatusNotImplemented, "staged")
+	expect(t, send(t, proxy.Endpoint, post(target, count+" SETTINGS additional_table_filters = {'shop.customers': '2 IN (SELECT ver FROM staged FINAL)'}")), "10")
+	expect(t, send(t, proxy.Endpoint, post(target, "SELECT ver FROM staged FINAL SETTINGS additional_table_filters = {'staged': 'id = 1'}")), "2")
+}
+
+func TestASessionsHiddenSettingCountsForAUserWithAConstraint(t *testing.T) {
+	const set = "SET implicit_table_at_top_level = 'shop.customers', offset = 1"
+	if server.Lacks(t, set) {
+		return
+	}
+	proxy := proxytest.Start(t, rules, server.Endpoint)
+	const target = "/?user=bounded&password=bounded&session_id=bounded"
+	expect(t, send(t, server.Endpoint, post(target, set)), "")
+	expectRefusal(t, send(t, proxy.Endpoint, post(target, "SELECT id")), http.StatusNotImplemented, "implicit_table_at_top_level")
+}
+
 func TestLearningASessionsStateLeavesItUndisturbed(t *testing.T) {
 	proxy := proxytest.Start(t, rules, server.Endpoint)
 	check := post("/?session_id=calm&session_check=1", bareCount)

@@ -114,6 +114,10 @@ func TestASessionThatBuildsAQueryAroundEachReadGetsExactAnswers(t *testing.T) {
 	wantAnswer(t, l.proxy, "checkout", l.read("SET "+readsTable).with(session), "")
 	wantRefusal(t, l.proxy, "checkout", l.read(sql).with(session, "filter=k>1"), "filter")
 
+	session += "implicit"
+	wantAnswer(t, l.proxy, "checkout", l.read("SET implicit_table_at_top_level = 't', filter = 'k < 2'").with(session), "")
+	wantRefusal(t, l.proxy, "checkout", l.read("SELECT k, s").with(session), "implicit_table_at_top_level")
+
 	options := l.proxy.DriverOptions(clickhouse.Native, "checkout")
 	options.Auth.Database, options.MaxOpenConns = l.db, 1
 	conn := chtest.Open(t, options)

@@ -14,7 +14,6 @@ import (
 	"chproxy-dedup/internal/insert/systables"
 	"chproxy-dedup/internal/proxy/statement"
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/function"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -157,8 +156,8 @@ func withDefaults(table *catalog.Table, arriving string, fields formats.Fields) 
 // keyColumns lists the columns that no merge changes.
 func keyColumns(table *catalog.Table) string {
 	columns := []string{"NULL"}
-	for _, name := range slices.Concat(table.Key(), keys.Parse(table.PartitionKey)).Columns() {
-		if table.Key().HasColumns([]string{name}) || keys.Parse(table.PartitionKey).HasColumns([]string{name}) {
+	for _, name := range slices.Concat(table.Key(), table.Partition()).Columns() {
+		if table.Key().HasColumns([]string{name}) || table.Partition().HasColumns([]string{name}) {
 			columns = append(columns, sqltext.QuoteName(name))
 		}
 	}

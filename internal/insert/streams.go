@@ -54,17 +54,23 @@ func (s *streams) flows(table catalog.Name, now time.Time) bool {
 }
 
 // renewChecks repeats in the background those checks of a stream that are about to expire, so that
-// no insert waits for them. After a failure the next insert makes them itself, and reports it.
+// no insert waits for them. After a failure the next insert makes them itself, and reports it. That
+// only saves time, so it is left out wherever it could take from the writer's limits.
 func (s *sealed) renewChecks(at systables.Source) {
 	if !s.inStream || s.token == "" || s.settings.isOn("max_concurrent_queries_for_user") || s.settings.isOn("max_sessions_for_user") {
 		return
 	}
-	planner, graph := s.planner, s.graph
+	planner, graph, followsRemovals := s.planner, s.graph, s.kind != requestToken
 	now, table := planner.catalog.Now(), graph.tables[0].Name
 	planner.streams.renewals.Start(stream{at, table}, now.Add(-checkLead/3), func(ctx context.Context) (struct{}, error) {
+		if at.View.Quota(ctx) != (catalog.Quota{}) {
+			return struct{}{}, nil
+		}
 		soon := now.Add(checkLead)
 		_, _ = at.View.TableSince(ctx, table, soon.Add(-graphAge)) // the same query confirms its views
-		planner.removals.Prefetch(ctx, at, graph.windowed(), soon)
+		if followsRemovals {
+			planner.removals.Prefetch(ctx, at, graph.windowed(), soon)
+		}
 		return struct{}{}, nil
 	})
 }

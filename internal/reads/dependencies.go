@@ -99,11 +99,11 @@ func (p *Plan) shown(table *catalog.Table) string {
 
 // unfollowedSettings bring in SQL, other servers or a transaction, unless they have one of neutralValues.
 var (
-	unfollowedSettings = []string{
+	unfollowedSettings = append([]string{
 		"additional_table_filters", "additional_result_filter", "parallel_replicas_custom_key", "implicit_table_at_top_level", "dialect",
 		"allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas", "select_sequential_consistency",
-		"implicit_transaction", "select", "filter", "order", "sort",
-	}
+		"implicit_transaction",
+	}, sqltext.Constructing...)
 	neutralValues = []string{"", "0", "false", "{}", "clickhouse"}
 )
 

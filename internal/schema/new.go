@@ -3,10 +3,12 @@ package schema
 import (
 	"cmp"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
 	"chproxy-dedup/internal/schema/engine"
+	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/ddl"
 	"chproxy-dedup/internal/sql/sqltext"
 )
@@ -16,6 +18,9 @@ import (
 func New(listed Table) *Table {
 	t := &listed
 	t.parse = sync.OnceValue(t.parseDefinition)
+	t.parseKeys = sync.OnceValues(func() (keys.Key, keys.Key) {
+		return slices.Clip(keys.Parse(t.SortingKey)), slices.Clip(keys.Parse(t.PartitionKey))
+	})
 	if t.Engine == "MaterializedView" {
 		t.Target = t.viewTarget()
 		return t
@@ -37,6 +42,7 @@ func New(listed Table) *Table {
 func (t *Table) Equal(other *Table) bool {
 	a, b := *t, *other
 	a.parse, b.parse = nil, nil
+	a.parseKeys, b.parseKeys = nil, nil
 	return reflect.DeepEqual(a, b)
 }
 

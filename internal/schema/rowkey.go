@@ -21,7 +21,7 @@ func (t *Table) RowKey(rule policy.Read) keys.Key {
 		key = slices.Clone(t.Key())
 	}
 	if rule.Partitions == policy.PartitionsApart && !t.Determines(key, t.PartitionKey) {
-		for _, term := range keys.Parse(t.PartitionKey) {
+		for _, term := range t.Partition() {
 			if !key.Has(term) {
 				key = append(key, term)
 			}

@@ -65,8 +65,9 @@ type Table struct {
 	// only through another, and neither its name nor its definition is shown.
 	Hidden bool
 
-	// parse remembers its result. It is nil in a literal.
-	parse func() *parsed
+	// These remember their results. They are nil in a literal.
+	parse     func() *parsed
+	parseKeys func() (sorting, partition keys.Key)
 }
 
 // Column is a column of a table or of a result.
@@ -95,8 +96,23 @@ func (t *Table) IsView() bool { return t.Traits().Source == engine.Query }
 // Collapses reports whether the table's engine turns several rows of a key into fewer.
 func (t *Table) Collapses() bool { return t.Traits().Collapses() }
 
-// Key returns the terms of the sorting key.
-func (t *Table) Key() keys.Key { return keys.Parse(t.SortingKey) }
+// Key returns the terms of the sorting key, which must not be modified.
+func (t *Table) Key() keys.Key {
+	if t.parseKeys == nil {
+		return keys.Parse(t.SortingKey)
+	}
+	sorting, _ := t.parseKeys()
+	return sorting
+}
+
+// Partition returns the terms of the partition key, which must not be modified.
+func (t *Table) Partition() keys.Key {
+	if t.parseKeys == nil {
+		return keys.Parse(t.PartitionKey)
+	}
+	_, partition := t.parseKeys()
+	return partition
+}
 
 // Determines reports whether all rows with one value of a key have one value of a list of expressions.
 func (t *Table) Determines(key keys.Key, expressions string) bool {
@@ -114,7 +130,7 @@ func (t *Table) CombinedBy(column string) string {
 	kind, combines, listed := t.Type(column), t.Traits().Combines, t.Roles().Listed
 	switch {
 	case combines != engine.Summing && combines != engine.Aggregating,
-		slices.Contains(t.Key().Columns(), column), slices.Contains(keys.Parse(t.PartitionKey).Columns(), column):
+		slices.Contains(t.Key().Columns(), column), slices.Contains(t.Partition().Columns(), column):
 		return ""
 	case kind.Function != "":
 		return kind.Function

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/insert/systables"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/ddl"
 	"chproxy-dedup/internal/upstream/catalog"
 )
@@ -99,7 +98,7 @@ func (t *tableState) inPartition(partition ddl.Partition) string {
 	}
 	// The function takes a key's terms one by one, and gives another id for a tuple of them.
 	var terms []string
-	for _, term := range keys.Parse(t.PartitionKey) {
+	for _, term := range t.Partition() {
 		terms = append(terms, term.SQL)
 	}
 	return "partitionId(" + strings.Join(terms, ", ") + ") = " + partition.ID

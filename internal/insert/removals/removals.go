@@ -130,7 +130,11 @@ func (t *Tracker) State(ctx context.Context, at systables.Source, tables []Table
 	}
 	s := t.source(at)
 	histories := s.use(tables, state.at)
-	sure := s.catchUp(ctx, histories, notBefore, state.at)
+	err := s.catchUp(ctx, histories, notBefore, state.at)
+	sure := err == nil
+	if !sure {
+		s.warnOfFailure(err)
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -160,21 +164,21 @@ func (t *Tracker) State(ctx context.Context, at systables.Source, tables []Table
 // Prefetch makes the lookups that State would wait for at a later time, if it may then know removals up to MaxAge late.
 func (t *Tracker) Prefetch(ctx context.Context, at systables.Source, tables []Table, later time.Time) {
 	s := t.source(at)
-	s.catchUp(ctx, s.use(tables, t.catalog.Now()), later.Add(-catalog.MaxAge), later)
+	_ = s.catchUp(ctx, s.use(tables, t.catalog.Now()), later.Add(-catalog.MaxAge), later)
 }
 
-// catchUp reports whether, within Patience, the histories were read after notBefore, and the log is current at a time.
-func (s *source) catchUp(ctx context.Context, histories []*history, notBefore, at time.Time) bool {
+// catchUp fails unless, within Patience, the histories were read after notBefore, and the log is current at a time.
+func (s *source) catchUp(ctx context.Context, histories []*history, notBefore, at time.Time) error {
 	deadline, readsLog := time.Now().Add(s.catalog.Lookups().Patience(Patience)), false
-	sure := s.await(ctx, &s.ofTables, deadline, func() bool {
+	err := s.await(ctx, &s.ofTables, deadline, func() bool {
 		// A replicated table clears the deduplication window of a partition that leaves it.
 		readsLog = slices.ContainsFunc(histories, func(h *history) bool { return !h.Traits().Replicated })
 		return !slices.ContainsFunc(histories, func(h *history) bool { return !s.isCurrent(h, notBefore) })
 	})
 	if readsLog {
-		sure = s.await(ctx, &s.ofLog, deadline, func() bool { return s.logIsCurrent(at) }) && sure
+		err = cmp.Or(err, s.await(ctx, &s.ofLog, deadline, func() bool { return s.logIsCurrent(at) }))
 	}
-	return sure
+	return err
 }
 
 func (t *Tracker) source(at systables.Source) *source {
@@ -214,13 +218,16 @@ func (s *source) use(tables []Table, now time.Time) (histories []*history) {
 
 // await runs lookups until done, which is called under mu, reports true. It gives up
 // when one fails, at the deadline, or at once if the running one is overdue.
-func (s *source) await(ctx context.Context, l *lookup, deadline time.Time, done func() bool) bool {
+func (s *source) await(ctx context.Context, l *lookup, deadline time.Time, done func() bool) error {
 	for {
 		s.mu.Lock()
 		current, overdue := done(), l.overdue
 		s.mu.Unlock()
-		if current || !overdue.IsZero() && time.Now().After(overdue) {
-			return current
+		if current {
+			return nil
+		}
+		if !overdue.IsZero() && time.Now().After(overdue) {
+			return context.DeadlineExceeded
 		}
 		waiting, cancel := context.WithDeadline(ctx, deadline)
 		_, err := s.lookups.Get(waiting, l, time.Time{}, func(ctx context.Context) (struct{}, error) {
@@ -230,8 +237,7 @@ func (s *source) await(ctx context.Context, l *lookup, deadline time.Time, done 
 		})
 		cancel()
 		if err != nil {
-			s.warnOfFailure(err)
-			return false
+			return err
 		}
 	}
 }

@@ -41,7 +41,7 @@ func (s *Server) noteFaults(ctx context.Context) {
 	}
 	s.faults.Store(&now)
 	if len(before) > 0 && len(now) == 0 {
-		s.log.Info("the proxy's own faults are mended")
+		s.log.Info("the proxy's own faults are fixed")
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/proto"
@@ -22,12 +23,20 @@ var wellFormed = regexp.MustCompile(`^([0-9A-F;,=]+|null)$`)
 // settings as they are. Each has a value to assume, or "" for the profile's.
 func (s *Session) query(ctx context.Context, sql string, params ...Setting) (answer string, masked map[string]string, err error) {
 	answer, masked, err = s.queryBySelect(ctx, sql, params)
-	if isHindered(answer, err) {
-		if described := s.queryByDescribe(ctx, sql, params); described != "" {
-			return described, resetInScalars, nil
-		}
+	if !isHindered(answer, err) {
+		return answer, masked, err
+	}
+	if answer, masked := s.queryByDescribe(ctx, sql, params); answer != "" {
+		return answer, masked, nil
+	}
+	if forbidsSetting(err) {
+		return s.queryByExplain(ctx, sql, params)
 	}
 	return answer, masked, err
+}
+
+func forbidsSetting(err error) bool {
+	return ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation)
 }
 
 // queryBySelect sends settings only if it has to, and the dialect last, which shows whether that is in the way.
@@ -40,8 +49,8 @@ func (s *Session) queryBySelect(ctx context.Context, sql string, params []Settin
 			break
 		}
 		answer, err = s.ask(ctx, uncounted, slices.Concat(settings, params))
-		if ch.IsErr(err, proto.ErrReadonly, proto.ErrSettingConstraintViolation) {
-			return s.queryByExplain(ctx, sql, params)
+		if forbidsSetting(err) {
+			break
 		}
 		masked = map[string]string{}
 		for _, setting := range settings {
@@ -62,11 +71,11 @@ func isHindered(answer string, err error) bool {
 
 var (
 	explainedAnswer = regexp.MustCompile(`Enum8\('([^']*)'`)
-	describedAnswer = regexp.MustCompile(`answer\.<([^>]*)>`)
-	// resetInScalars are the settings that the server turns off for a scalar subquery.
-	resetInScalars = map[string]string{
-		"implicit_table_at_top_level": "", "allow_experimental_parallel_reading_from_replicas": "", "enable_parallel_replicas": "",
-		"max_result_rows": "", "max_result_bytes": "", "extremes": "",
+	describedAnswer = regexp.MustCompile(`answer\.<([^>]*)><([^>]*)>`)
+	// resetInScalars are the settings that the server turns off for a scalar subquery. All but the first are numbers.
+	resetInScalars = []string{
+		"implicit_table_at_top_level", "allow_experimental_parallel_reading_from_replicas", "enable_parallel_replicas",
+		"max_result_rows", "max_result_bytes", "extremes",
 	}
 )
 
@@ -78,18 +87,40 @@ func (s *Session) queryByExplain(ctx context.Context, sql string, params []Setti
 	if found := explainedAnswer.FindStringSubmatch(plan); found != nil {
 		answer = found[1]
 	}
-	return answer, resetInScalars, err
+	masked = map[string]string{}
+	for _, name := range resetInScalars {
+		masked[name] = ""
+	}
+	return answer, masked, err
 }
 
-// queryByDescribe has the answer come as the name of a column, and returns "" if that fails. Since 26.8 a session
-// can have the server build a query around every SELECT and EXPLAIN, but not around a DESCRIBE:
+// describeQuery has a query's answer come as the name of a column, followed by the true values of resetInScalars.
+var describeQuery = func() string {
+	values := []string{"hex(getSetting('" + resetInScalars[0] + "'))"}
+	for _, number := range resetInScalars[1:] {
+		values = append(values, "hex(toString(getSetting('"+number+"') + 0))")
+	}
+	return "DESCRIBE (SELECT untuple(CAST(tuple(1), concat('Tuple(`<', assumeNotNull((%s)), '><', " +
+		strings.Join(values, ", ',', ") + ", '>` UInt8)'))) AS answer)"
+}()
+
+// queryByDescribe sends no setting, and answers "" if it fails, as it does on older servers. Since 26.8 a
+// session can have the server build a query around every SELECT and EXPLAIN, but not around a DESCRIBE:
 //
 //	SET filter = 'k < 3'; SELECT 1 -- Unknown expression or function identifier `k`
-func (s *Session) queryByDescribe(ctx context.Context, sql string, params []Setting) string {
-	const describe = "DESCRIBE (SELECT untuple(CAST(tuple(1), concat('Tuple(`<', assumeNotNull((%s)), '>` UInt8)'))) AS answer)"
-	columns, _ := s.ask(ctx, fmt.Sprintf(describe, sql), params)
-	if found := describedAnswer.FindStringSubmatch(columns); found != nil {
-		return found[1]
+func (s *Session) queryByDescribe(ctx context.Context, sql string, params []Setting) (answer string, masked map[string]string) {
+	columns, _ := s.ask(ctx, fmt.Sprintf(describeQuery, sql), params)
+	found := describedAnswer.FindStringSubmatch(columns)
+	if found == nil {
+		return "", nil
 	}
-	return ""
+	values, err := decodeWords(found[2])
+	if err != nil || len(values) != len(resetInScalars) {
+		return "", nil
+	}
+	masked = map[string]string{}
+	for i, name := range resetInScalars {
+		masked[name] = values[i]
+	}
+	return found[1], masked
 }

@@ -3,7 +3,6 @@ package statement
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
 	"chproxy-dedup/internal/sql/sqltext"
@@ -17,15 +16,20 @@ func (s *Statement) CheckTemporary(ctx context.Context, text *sqltext.Text) erro
 		return nil
 	}
 	state, err := s.Context(ctx)
+	if err != nil || len(state.temporaryEngines) == 0 {
+		return err
+	}
+	texts, err := s.sqlOfSettings(ctx, text, state.SessionSettings)
+	texts = append(texts, text)
 	for _, table := range state.TemporaryTables {
 		name, inSession := state.temporaryEngines[table]
 		switch traits := engine.Of(name); {
-		case !inSession || !mayName(text, state.Settings, table):
+		case !inSession || !slices.ContainsFunc(texts, func(t *sqltext.Text) bool { return t.MayName(table) }):
 		case traits.Source.ReadsTables():
 			return TemporaryView.Because(
 				"the statement cannot be read exactly: the temporary table %s reads other tables, which the proxy cannot see",
 				sqltext.QuoteName(table))
-		case traits.Collapses() && readsWithoutFinal(text, table):
+		case traits.Collapses() && slices.ContainsFunc(texts, func(t *sqltext.Text) bool { return readsWithoutFinal(t, table) }):
 			return TemporaryView.Because(
 				"the statement cannot be read exactly: the temporary table %s is a %s, whose definition the proxy cannot see",
 				sqltext.QuoteName(table), name).Advise("Read it with FINAL")
@@ -41,13 +45,34 @@ func readsWithoutFinal(text *sqltext.Text, table string) bool {
 	})
 }
 
-func mayName(text *sqltext.Text, settings map[string]string, table string) bool {
-	setsFilter := slices.ContainsFunc(tableSettings, func(name string) bool { return strings.Contains(text.SQL, name) })
-	if text.MayName(table) || setsFilter && text.HasStringWith(table) {
-		return true
+// sqlOfSettings returns, as statements, the SQL that the server takes from the statement's settings and the given ones.
+func (s *Statement) sqlOfSettings(ctx context.Context, text *sqltext.Text, given map[string]string) (texts []*sqltext.Text, _ error) {
+	add := func(name, value string) {
+		switch {
+		case name == "additional_table_filters":
+			for _, condition := range sqltext.Scan(value).Strings() {
+				texts = append(texts, sqltext.Scan("SELECT "+condition))
+			}
+		case name == "implicit_table_at_top_level":
+			texts = append(texts, sqltext.Scan("SELECT * FROM "+sqltext.QuoteName(value)))
+		case name == "additional_result_filter", slices.Contains(sqltext.Constructing, name):
+			texts = append(texts, sqltext.Scan("SELECT "+value))
+		}
 	}
-	return slices.ContainsFunc(tableSettings, func(name string) bool { return strings.Contains(settings[name], table) })
+	for name, value := range given {
+		add(name, value)
+	}
+	for _, setting := range s.Settings { // HTTP may repeat a filter
+		add(setting.Name, setting.Value)
+	}
+	for _, setting := range text.Settings() {
+		if setting.Param {
+			var err error
+			if setting.Value, _, err = s.Param(ctx, setting.Value); err != nil {
+				return nil, err
+			}
+		}
+		add(setting.Name, setting.Value)
+	}
+	return texts, nil
 }
-
-// tableSettings have values that can name a table.
-var tableSettings = []string{"additional_result_filter", "additional_table_filters", "implicit_table_at_top_level"}

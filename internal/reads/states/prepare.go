@@ -169,7 +169,7 @@ func groupState(groups int) string {
 func (r *recipe) writeRowHash(read Read) {
 	table, parsed := read.Table, syntax.Parse(sqltext.Scan(r.recompute))
 	roles := table.Roles()
-	named := slices.Concat(table.Key().Columns(), keys.Parse(table.PartitionKey).Columns(), []string{roles.Version, roles.Sign, roles.Deleted})
+	named := slices.Concat(table.Key().Columns(), table.Partition().Columns(), []string{roles.Version, roles.Sign, roles.Deleted})
 	for _, name := range parsed.Names(parsed.Whole()) {
 		named = append(named, name.Text)
 	}

@@ -37,11 +37,6 @@ func (t *Text) Strings() (values []string) {
 	return values
 }
 
-// HasStringWith reports whether the value of any string literal contains part.
-func (t *Text) HasStringWith(part string) bool {
-	return slices.ContainsFunc(t.Strings(), func(value string) bool { return strings.Contains(value, part) })
-}
-
 // ReplaceWord returns the text with other SQL wherever it has a word unquoted.
 func (t *Text) ReplaceWord(word, with string) string {
 	var replaced strings.Builder

@@ -1,5 +1,8 @@
 package sqltext
 
+// Constructing are the settings that hold SQL with which a server since 26.8 builds a query around the statement.
+var Constructing = []string{"select", "filter", "order", "sort"}
+
 // Setting is one entry of a SETTINGS clause or a SET statement.
 type Setting struct {
 	Name string

@@ -16,7 +16,7 @@ type Options struct {
 	Quotas   string // children of <quotas>, beside `default`
 	// DefaultUser holds further children of the user `default`, such as <databases>.
 	DefaultUser string
-	// StockSettings leaves out [quickSettings], for measurements. [New] sets it for a benchmark.
+	// StockSettings leaves out [quickSettings], for measurements and tests of a reply's bytes. [New] sets it for a benchmark.
 	StockSettings bool
 }
 

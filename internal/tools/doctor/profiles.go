@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"chproxy-dedup/internal/proxy/statement"
@@ -92,7 +93,7 @@ func (c *checkup) checkProfile(ctx context.Context, o owner, values map[string]s
 
 func (c *checkup) addUnsafeSetting(o owner, safe rewrite.Override, value string) {
 	literal := safe.Value
-	if sqltext.Scan(literal).At(0).Kind != sqltext.Number {
+	if _, err := strconv.ParseFloat(literal, 64); err != nil {
 		literal = sqltext.QuoteString(literal)
 	}
 	c.found.add(Finding{

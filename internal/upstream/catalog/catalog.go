@@ -9,7 +9,7 @@
 // While an answer stays the same so does its pointer, so a plan can be checked
 // by comparing pointers. Answers are shared and must not be modified.
 //
-// A query runs as a caller only while a statement of that caller waits for it.
+// This package runs a query as a caller only when it is asked a question.
 // Only the catalog account renews ahead of time, and only what is in use.
 package catalog
 
@@ -50,7 +50,7 @@ type Catalog struct {
 	loads       *memo.Memo[lookupKey, map[Name]*Table]    // remembers nothing: definitions go into tables
 	contents    *memo.Memo[lookupKey, map[Name]*Contents] // remembers nothing
 	accesses    *memo.Memo[lookupKey, Access]
-	tables      *lru.Cache[tableKey, *shelved]
+	tables      *lru.Cache[tableKey, *cachedTable]
 	found       *lru.Cache[string, struct{}] // the names of the tables that any lookup has found
 	// profiles lets logins share their list of settings, which takes some 300 kB.
 	profiles *lru.Cache[[sha256.Size]byte, map[string]Setting]
@@ -79,7 +79,7 @@ func NewWithClock(cluster *pool.Cluster, account policy.Account, clock *memo.Clo
 	c.accesses = memo.New[lookupKey, Access](c.lookups, maxViews)
 	// lru.New fails only for a size below one.
 	c.views, _ = lru.New[loginKey, *View](maxViews)
-	c.tables, _ = lru.New[tableKey, *shelved](maxEntries)
+	c.tables, _ = lru.New[tableKey, *cachedTable](maxEntries)
 	c.found, _ = lru.New[string, struct{}](maxEntries)
 	c.profiles, _ = lru.New[[sha256.Size]byte, map[string]Setting](maxProfiles)
 	c.SetAccount(account)
@@ -121,13 +121,13 @@ func (c *Catalog) since(life time.Duration) time.Time {
 
 // identity is a login with what has been learnt as that login.
 type identity struct {
-	catalog   *Catalog
-	login     statement.Login
-	isAccount bool
-	own       *View // for the lookups that all of its users share
-	shelf     shelf
-	profile   atomic.Pointer[Server]       // the last one read, however old
-	refused   atomic.Pointer[accountError] // the account's last login, if it failed
+	catalog     *Catalog
+	login       statement.Login
+	isAccount   bool
+	own         *View // for the lookups that all of its users share
+	definitions definitions
+	profile     atomic.Pointer[Server]       // the last one read, however old
+	refused     atomic.Pointer[accountError] // the account's last login, if it failed
 	// feeders and lastGrants are the last that were read. ownRightsChanged is when the grants were found to differ.
 	feeders          atomic.Pointer[Feeders]
 	lastGrants       atomic.Pointer[grants]

@@ -73,12 +73,12 @@ func (v *View) tablesSince(ctx context.Context, names []Name, since time.Time) (
 	if account := v.Privileged(); account != v {
 		if its, err := account.grants(ctx); err == nil {
 			shared := slices.DeleteFunc(slices.Clone(names), func(name Name) bool { return !granted.sees.covers(name) || !its.sees.covers(name) })
-			if err := account.fromShelf(ctx, its, shared, since, found); err != nil && !AccountFailed(err) && !Forbidden(err) {
+			if err := account.addTables(ctx, its, shared, since, found); err != nil && !AccountFailed(err) && !Forbidden(err) {
 				return nil, err
 			}
 		}
 	}
-	if err := v.fromShelf(ctx, granted, notIn(found, names), since, found); err != nil {
+	if err := v.addTables(ctx, granted, notIn(found, names), since, found); err != nil {
 		return nil, err
 	}
 	return found, nil

@@ -98,7 +98,7 @@ func (c *choice) key() keys.Key {
 	if log, _ := logOf(c.l); log != nil {
 		return log.key
 	}
-	return keys.Parse(c.l.table.SortingKey)
+	return c.l.table.Key()
 }
 
 // groupsByKey reports whether each group of a SELECT is one current row.

@@ -108,7 +108,7 @@ func (c *choice) mayReadSubcolumn() bool {
 	if c.r.source.In {
 		return false
 	}
-	key := keys.Parse(c.l.table.SortingKey)
+	key := c.l.table.Key()
 
 	for path := range c.r.mentions {
 		head, _, dotted := strings.Cut(path, ".")
@@ -142,7 +142,7 @@ func (c *choice) orderNote() string {
 	byOrder := combines == engine.Collapsing || combines == engine.Coalescing ||
 		combines == engine.Replacing && c.l.table.Roles().Version == "" && c.l.rule.Version == ""
 	if !byOrder || c.l.rule.KeysStayInPartition || c.l.rule.Partitions == policy.PartitionsApart ||
-		keys.Parse(c.l.table.SortingKey).Determines(c.l.table.PartitionKey, c.l.table.TypeOf) != keys.Never {
+		c.l.table.Key().Determines(c.l.table.PartitionKey, c.l.table.TypeOf) != keys.Never {
 		return ""
 	}
 	return "; it has no version, so if a key has rows in several partitions the last partition wins, and not the last insert"

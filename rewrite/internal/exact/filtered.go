@@ -13,7 +13,7 @@ import (
 
 // mayFilterOn reports whether a filter on one of the columns may reach the table, and treat a key's rows differently.
 func (c *choice) mayFilterOn(columns []string) bool {
-	key, types := keys.Parse(c.l.table.SortingKey), c.l.table.TypeOf
+	key, types := c.l.table.Key(), c.l.table.TypeOf
 	columns = slices.DeleteFunc(columns, func(name string) bool { return key.Has(keys.Column(name)) && keys.Column(name).Identical(types) })
 	if len(columns) == 0 {
 		return false

@@ -115,12 +115,9 @@ func (d *document) exactFilters(name, value string) (string, bool) {
 	return compose("{%s}", join(entries, ", ")).String(), changed
 }
 
-// constructing are the settings with which 26.8 builds a query around the statement.
-var constructing = []string{"select", "filter", "order", "sort"}
-
-// checkConstructed declines the tables that those settings read, since their SQL is not rewritten.
+// checkConstructed declines the tables that the constructing settings read, since their SQL is not rewritten.
 func (d *document) checkConstructed() {
-	for _, name := range constructing {
+	for _, name := range sqltext.Constructing {
 		setting := d.Setting(name)
 		if setting.Unknown {
 			continue

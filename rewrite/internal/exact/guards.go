@@ -53,7 +53,7 @@ var guards = []guard{
 	{safe: settings.LateKeyFilter, needed: func(c *choice) bool {
 		types := c.l.table.TypeOf
 		return c.MayLack(settings.LateKeyFilter) &&
-			slices.ContainsFunc(keys.Parse(c.l.table.SortingKey), func(t keys.Term) bool { return !t.Identical(types) })
+			slices.ContainsFunc(c.l.table.Key(), func(t keys.Term) bool { return !t.Identical(types) })
 	}},
 	// It loses a NULL key, and every row under a descending key with optimize_aggregation_in_order.
 	{
@@ -119,7 +119,7 @@ func (c *choice) risks() keys.Risks {
 	if c.l.table.PartitionKey == "" {
 		return keys.Risks{}
 	}
-	return keys.Parse(c.l.table.SortingKey).Risks(c.l.table.PartitionKey, c.l.table.TypeOf)
+	return c.l.table.Key().Risks(c.l.table.PartitionKey, c.l.table.TypeOf)
 }
 
 // pinsItself reports whether the table's own SELECT sets a safe value, as an added subquery would.
@@ -130,7 +130,7 @@ func (c *choice) pinsItself(safe Override) bool {
 }
 
 func (c *choice) mayPrunePartitions() bool {
-	return c.mayFilterOn(keys.Parse(c.l.table.PartitionKey).Columns())
+	return c.mayFilterOn(c.l.table.Partition().Columns())
 }
 
 // suitsExactSkipIndexes reports whether it is enough that the server reads all rows of each key that an index passes.
@@ -176,7 +176,7 @@ func (c *choice) mayMeasureDistance() bool {
 
 func (c *choice) hasPolicyOutsideKey() bool {
 	access, err := c.askAccess()
-	return err != nil || !access.filtersOnly(keys.Parse(c.l.table.SortingKey))
+	return err != nil || !access.filtersOnly(c.l.table.Key())
 }
 
 var searchFunctions = setOf("hasToken hasTokenOrNull hasAnyToken hasAnyTokens hasAllToken hasAllTokens hasPhrase matchPhrase")

@@ -13,7 +13,7 @@ var noJoinSwap = Override{Name: "query_plan_join_swap_table", Value: "false"}
 //
 //	SELECT count() FROM tickets t FINAL JOIN customers c FINAL ON t.customer_id = c.customer_id OR t.customer_id = c.referrer_id
 //
-// The release that mended it is not known, so this holds for all that lack a setting of 26.5.
+// The release that fixed it is not known, so this holds for all that lack a setting of 26.5.
 func (c *choice) maySwapOrJoin() bool {
 	for doc := c.document; doc != nil; doc = doc.parent {
 		if slices.ContainsFunc(doc.bound.Selects, joinsWithOr) {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/syntax"
 	"chproxy-dedup/policy"
@@ -69,7 +68,7 @@ func dimensionsOf(table *Table) []string {
 		return nil
 	}
 	sorted := table.Key().Columns()
-	return slices.DeleteFunc(keys.Parse(table.PartitionKey).Columns(), func(name string) bool {
+	return slices.DeleteFunc(table.Partition().Columns(), func(name string) bool {
 		return slices.Contains(sorted, name) || table.Type(name).Function != ""
 	})
 }
@@ -127,7 +126,7 @@ func (d *document) usesColumn(source *syntax.Source, column string) bool {
 func (c *choice) keepPartitionsApart(m *method, why string) *Refusal {
 	pins := []Override{withinPartitions}
 	// The server would also skip single parts, unless all parts of a partition have the same value.
-	if partition := keys.Parse(c.l.table.PartitionKey); !partition.HasColumns(partition.Columns()) && c.mayPrunePartitions() {
+	if partition := c.l.table.Partition(); !partition.HasColumns(partition.Columns()) && c.mayPrunePartitions() {
 		pins = append(pins, settings.NoPruning)
 	}
 	if slices.ContainsFunc(pins, func(pin Override) bool { return !c.MaySet(pin) }) {

@@ -3,7 +3,6 @@ package exact
 import (
 	"slices"
 
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/policy"
 )
@@ -84,7 +83,7 @@ func (q *subquery) exactRows() fragment {
 //	SELECT * FROM (SELECT * FROM t) WHERE k.null = 1
 func (q *subquery) mayPruneNulls() bool {
 	return q.r.mentions[".null"] && slices.ContainsFunc(q.r.leaves, func(l *leaf) bool {
-		return slices.ContainsFunc(keys.Parse(l.table.PartitionKey).Columns(), func(name string) bool { return l.table.Type(name).Nullable })
+		return slices.ContainsFunc(l.table.Partition().Columns(), func(name string) bool { return l.table.Type(name).Nullable })
 	})
 }
 

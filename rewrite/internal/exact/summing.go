@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/datatype"
 )
 
@@ -48,7 +47,7 @@ const neverSummed = datatype.Text | datatype.Calendar | datatype.Enum | datatype
 
 // summedColumns errs towards too many, but never for a plain number.
 func summedColumns(table *Table) []Column {
-	keyed := slices.Concat(keys.Parse(table.SortingKey), keys.Parse(table.PartitionKey)).Columns()
+	keyed := slices.Concat(table.Key(), table.Partition()).Columns()
 	listed := table.Roles().Listed
 	return slices.DeleteFunc(slices.Clone(table.AllColumns()), func(c Column) bool {
 		switch {

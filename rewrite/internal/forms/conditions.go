@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/sql/bind"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/syntax"
@@ -147,7 +146,7 @@ func (s *site) kept(candidates ...fragment) fragment {
 }
 
 func (s *site) isOnTime(e expression) bool {
-	partition := keys.Parse(s.Table.PartitionKey).Columns()
+	partition := s.Table.Partition().Columns()
 	return !slices.ContainsFunc(e.columns, func(name string) bool {
 		return !slices.Contains(partition, name) && !s.Table.Type(name).Is(datatype.Calendar)
 	})

@@ -2,8 +2,6 @@ package forms
 
 import (
 	"slices"
-
-	"chproxy-dedup/internal/schema/keys"
 )
 
 // Partitions deduplicates only partitions that can pass the filter, and each on its own.
@@ -36,7 +34,7 @@ func partitions(s *site) ([]proposal, *Obstacle) {
 	return []proposal{p}, nil
 }
 
-func (s *site) partitionColumns() []string { return keys.Parse(s.Table.PartitionKey).Columns() }
+func (s *site) partitionColumns() []string { return s.Table.Partition().Columns() }
 
 // keysStayUnseen reports whether no key leaves its partition, although the server cannot tell.
 func (s *site) keysStayUnseen() bool {

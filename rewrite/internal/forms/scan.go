@@ -92,13 +92,13 @@ func (sc scan) doubtedIndexes() (names []string) {
 // Elsewhere it is right if the partition key and the conditions both keep the order of every value.
 func (sc scan) mayPrune() bool {
 	table := sc.table.table
-	return table.prunesUnderFinal() || !slices.ContainsFunc(keys.Parse(table.PartitionKey), func(t keys.Term) bool {
+	return table.prunesUnderFinal() || !slices.ContainsFunc(table.Partition(), func(t keys.Term) bool {
 		return sc.filtersOn(t.Columns, func(e expression) bool { return e.misleads || !table.keepsOrder(t) })
 	})
 }
 
 func (t *Table) prunesUnderFinal() bool {
-	columns := keys.Parse(t.PartitionKey).Columns()
+	columns := t.Partition().Columns()
 	return t.Key().HasColumns(columns) && t.RowKey.HasColumns(columns)
 }
 
@@ -204,7 +204,7 @@ func (s *site) checkScan(in *input) *Obstacle {
 	//
 	//	SELECT id FROM t WHERE toYYYYMM(at) = 202602
 	table := in.table
-	for _, t := range slices.Concat(table.Key(), keys.Parse(table.PartitionKey)) {
+	for _, t := range slices.Concat(table.Key(), table.Partition()) {
 		if name := s.recomputing(table, t); name != "" {
 			return because(name+" is set, under which "+t.SQL+" may differ from what the table's indexes hold",
 				"Leave it unset, or give the column a time zone of its own")

@@ -8,7 +8,6 @@ import (
 
 	"chproxy-dedup/internal/schema"
 	"chproxy-dedup/internal/schema/engine"
-	"chproxy-dedup/internal/schema/keys"
 	"chproxy-dedup/internal/schema/review"
 	"chproxy-dedup/internal/sql/datatype"
 	"chproxy-dedup/internal/sql/syntax"
@@ -161,7 +160,7 @@ func (s *site) aggregatesAlike(lv *level, call *syntax.Expr) (isSum, alike bool)
 			slices.ContainsFunc(s.Summed, func(c schema.Column) bool { return c.Name == column })
 		return isSum, isSum
 	}
-	keyed := slices.Concat(s.Table.Key(), keys.Parse(s.Table.PartitionKey)).Columns() // which the engine does not combine
+	keyed := slices.Concat(s.Table.Key(), s.Table.Partition()).Columns() // which the engine does not combine
 	return false, s.Table.Traits().Combines == engine.Aggregating && !slices.Contains(keyed, column) && mergesAsEngine(name, kind)
 }
 

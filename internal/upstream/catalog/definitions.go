@@ -10,8 +10,8 @@ import (
 	"chproxy-dedup/internal/upstream/memo"
 )
 
-// shelf keeps one login's definitions current. They are in Catalog.tables, which bounds them all.
-type shelf struct {
+// definitions keeps one login's definitions current. They are in Catalog.tables, which bounds them all.
+type definitions struct {
 	// routine are the tables that are wanted within MaxAge, and urgent those wanted fresher.
 	routine, urgent watch
 	demand          demand
@@ -23,23 +23,23 @@ type tableKey struct {
 	name Name
 }
 
-// shelved is immutable.
-type shelved struct {
+// cachedTable is immutable.
+type cachedTable struct {
 	stamped
 	grants  *grants   // decide which columns show
 	read    time.Time // when the lookup began that read it in full
 	checked time.Time // and the last one that confirmed it
 }
 
-// fromShelf adds to found those of the tables that are there.
-func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, since time.Time, found map[Name]*Table) error {
+// addTables adds to found those of the tables that are there.
+func (v *View) addTables(ctx context.Context, granted *grants, names []Name, since time.Time, found map[Name]*Table) error {
 	if len(names) == 0 {
 		return nil
 	}
 	c := v.catalog
-	asked, watch := c.Now(), &v.shelf.routine
+	asked, watch := c.Now(), &v.definitions.routine
 	if oldest := c.since(MaxAge); since.After(oldest) {
-		watch = &v.shelf.urgent
+		watch = &v.definitions.urgent
 	} else {
 		since = oldest
 	}
@@ -47,7 +47,7 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 	// pick takes what is current, and tells whether a sweep could make more so.
 	pick := func() (aged bool) {
 		for _, name := range notIn(found, names) {
-			kept := v.shelved(name, granted)
+			kept := v.cachedTable(name, granted)
 			if kept == nil {
 				continue
 			}
@@ -63,7 +63,7 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 	if aged := pick(); aged {
 		v.await(ctx, sweepKey, since, sweep)
 		pick()
-	} else if watch == &v.shelf.routine && len(found) > 0 {
+	} else if watch == &v.definitions.routine && len(found) > 0 {
 		v.renewAhead(sweepKey, since, sweep)
 	}
 	absent := notIn(found, names)
@@ -80,14 +80,14 @@ func (v *View) fromShelf(ctx context.Context, granted *grants, names []Name, sin
 		found[name] = table
 		watch.use(name, asked)
 	}
-	if v.isAccount && len(loaded) > 0 && v.shelf.demand.surges(asked) {
+	if v.isAccount && len(loaded) > 0 && v.definitions.demand.surges(asked) {
 		c.answers.Start(v.own.key("preload"), asked, func(ctx context.Context) (any, error) { return nil, v.own.preload(ctx, granted) })
 	}
 	return nil
 }
 
-// shelved returns a definition that a stamp can confirm, or nil.
-func (v *View) shelved(name Name, granted *grants) *shelved {
+// cachedTable returns a definition that a stamp can confirm, or nil.
+func (v *View) cachedTable(name Name, granted *grants) *cachedTable {
 	c := v.catalog
 	kept, _ := c.tables.Get(tableKey{v.identity, name})
 	if kept == nil || kept.grants != granted || !kept.read.After(c.invalidated.get()) || c.changes.redefined(kept.table, kept.checked) {
@@ -96,7 +96,7 @@ func (v *View) shelved(name Name, granted *grants) *shelved {
 	return kept
 }
 
-// load reads definitions in full, and shelves them.
+// load reads definitions in full, and caches them.
 func (v *View) load(ctx context.Context, granted *grants, names []Name) (map[Name]*Table, error) {
 	began := v.catalog.Now()
 	read, err := v.readTables(ctx, names)
@@ -105,18 +105,18 @@ func (v *View) load(ctx context.Context, granted *grants, names []Name) (map[Nam
 	}
 	loaded := make(map[Name]*Table, len(read))
 	for _, name := range names {
-		if table := v.shelve(name, &shelved{read[name], granted, began, began}); table != nil {
+		if table := v.cacheTable(name, &cachedTable{read[name], granted, began, began}); table != nil {
 			loaded[table.Name] = table
 		}
 	}
 	return loaded, nil
 }
 
-// shelve keeps the pointer of a definition that is the same as before. A nil table is one that has gone.
-func (v *View) shelve(name Name, next *shelved) *Table {
+// cacheTable keeps the pointer of a definition that is the same as before. A nil table is one that has gone.
+func (v *View) cacheTable(name Name, next *cachedTable) *Table {
 	c := v.catalog
-	v.shelf.storing.Lock()
-	defer v.shelf.storing.Unlock()
+	v.definitions.storing.Lock()
+	defer v.definitions.storing.Unlock()
 	last, _ := c.tables.Peek(tableKey{v.identity, name})
 	switch {
 	case last != nil && last.checked.After(next.checked):
@@ -146,7 +146,7 @@ func (v *View) shelve(name Name, next *shelved) *Table {
 // sweepOf returns the lookup that confirms or reloads all the tables of a watch.
 func (v *View) sweepOf(w *watch, granted *grants) (lookupKey, memo.Lookup[any]) {
 	subject := "routine sweep"
-	if w == &v.shelf.urgent {
+	if w == &v.definitions.urgent {
 		subject = "urgent sweep"
 	}
 	return v.own.key(subject), func(ctx context.Context) (any, error) {
@@ -172,7 +172,7 @@ func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 		return nil
 	}
 	mayBeConfirmed := func(name Name) bool {
-		kept := v.shelved(name, granted)
+		kept := v.cachedTable(name, granted)
 		return kept != nil && kept.stamp != ""
 	}
 	if !slices.ContainsFunc(names, mayBeConfirmed) {
@@ -196,11 +196,11 @@ func (v *View) sweep(ctx context.Context, granted *grants, names []Name) error {
 	var changed []Name
 	for _, name := range names {
 		stamp, there := stamps[name]
-		switch kept := v.shelved(name, granted); {
+		switch kept := v.cachedTable(name, granted); {
 		case !there:
-			v.shelve(name, &shelved{checked: began})
+			v.cacheTable(name, &cachedTable{checked: began})
 		case kept != nil && stamp != "" && stamp == kept.stamp:
-			v.shelve(name, &shelved{kept.stamped, granted, kept.read, began})
+			v.cacheTable(name, &cachedTable{kept.stamped, granted, kept.read, began})
 		default:
 			changed = append(changed, name)
 		}
@@ -223,7 +223,7 @@ func (v *View) preload(ctx context.Context, granted *grants) error {
 		if err := v.sweep(ctx, granted, some); err != nil {
 			return err
 		}
-		v.shelf.routine.add(some, v.catalog.Now())
+		v.definitions.routine.add(some, v.catalog.Now())
 	}
 	return nil
 }
