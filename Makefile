@@ -36,10 +36,12 @@ test: clickhouse
 
 # Test programs that are kept, with -o and without symbols, are linked again only when their source changes.
 # They are named after their folders, and e2e repeats some names, so there are two sets.
-test-e2e: SET = $(filter chproxy-dedup/e2e/%,$(shell go list $(PACKAGES)))
-test-other: SET = $(filter-out chproxy-dedup/e2e/%,$(shell go list $(PACKAGES)))
+test-e2e: SELECT = grep
+test-other: SELECT = grep -v
 test-e2e test-other:
-	@$(if $(SET),$(GOTEST) -ldflags=-s -o bin/test/$@/ $(SET))
+	@listed=$$(go list $(PACKAGES)) && test -n "$$listed" || exit 1; \
+	selected=$$(echo "$$listed" | $(SELECT) '^chproxy-dedup/e2e/'); \
+	test -z "$$selected" || $(GOTEST) -ldflags=-s -o bin/test/$@/ $$selected
 
 # Replicas, queued inserts, roles and the query cache, on the `clickhouse` executable that CLICKHOUSE_BINARY names.
 test-cluster:

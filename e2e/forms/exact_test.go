@@ -107,25 +107,9 @@ func TestAllPassesOfAStatementSeeOneSnapshot(t *testing.T) {
 		server.Must(t,
 			fmt.Sprintf("CREATE TABLE %s.%s (id UInt32, mark UInt32, at DateTime, ver UInt32) ENGINE = %s ORDER BY id", db, table, engine),
 			fmt.Sprintf("INSERT INTO %s.%s SELECT number, number = 0, number = 0, 0 FROM numbers(20000)", db, table))
-		var moves atomic.Int64
-		var writer sync.WaitGroup
-		done := make(chan struct{})
-		writer.Go(func() {
-			for v := 1; ; v++ {
-				select {
-				case <-done:
-					return
-				default:
-				}
-				sql := fmt.Sprintf("INSERT INTO %s.%s VALUES (%d, 0, 0, %d), (%[4]d, %[5]d, %[5]d, %[4]d)", db, table, v-1, v, v+1)
-				if _, err := server.Post(t.Context(), "default", nil, sql); err != nil {
-					t.Error(err)
-				}
-				moves.Add(1)
-			}
+		moves, stop := keepInserting(t, func(v int64) []string {
+			return []string{fmt.Sprintf("INSERT INTO %s.%s VALUES (%d, 0, 0, %d), (%[4]d, %[5]d, %[5]d, %[4]d)", db, table, v-1, v, v+1)}
 		})
-		// The setting holds each pass back before it takes its parts.
-		const slowly = " SETTINGS merge_tree_storage_snapshot_sleep_ms = 10"
 		for form, sql := range map[rewrite.Form]string{
 			rewrite.CandidateKeys: "SELECT count() FROM %s WHERE mark > 0",
 			rewrite.KeyRange:      "SELECT count() FROM %s WHERE at > 0",
@@ -140,7 +124,54 @@ func TestAllPassesOfAStatementSeeOneSnapshot(t *testing.T) {
 				}
 			}
 		}
-		close(done)
+		stop()
+	}
+}
+
+// The writer marks a key in a new partition, and then clears the last mark.
+// If the partitions were chosen from older parts than are read, no mark would be found.
+func TestPartitionsAreChosenAndReadInOneSnapshot(t *testing.T) {
+	db := server.Database(t)
+	server.Must(t,
+		"CREATE TABLE "+db+".promised (id UInt32, day UInt32, mark UInt8, ver UInt8) ENGINE = ReplacingMergeTree(ver) PARTITION BY day ORDER BY id",
+		"INSERT INTO "+db+".promised VALUES (0, 1, 1, 0)")
+	moves, stop := keepInserting(t, func(v int64) []string {
+		const insert = "INSERT INTO %s.promised VALUES (%d, %d, %d, %d)"
+		return []string{fmt.Sprintf(insert, db, v, v+1, 1, 0), fmt.Sprintf(insert, db, v-1, v, 0, 1)}
+	})
+	defer stop()
+	p := newPlanner(t, "checkout", db, reads.Forcing(rewrite.Partitions))
+	plan := p.plan(t, "SELECT max(mark) FROM promised WHERE day > 0"+slowly)
+	if !takes(plan, rewrite.Partitions) || !strings.Contains(plan.SQL, "_partition_id") {
+		t.Fatalf("no partitions are chosen in %s", plan.SQL)
+	}
+	for runs, until := 0, moves.Load()+20; (runs < 10 || moves.Load() < until) && !t.Failed(); runs++ {
+		if got := p.run(t, plan.SQL); !strings.HasSuffix(strings.TrimSpace(got), "\n1") {
+			t.Errorf("%s gave %q", plan.SQL, got)
+		}
+	}
+}
+
+// slowly holds each pass back before it takes its parts.
+const slowly = " SETTINGS merge_tree_storage_snapshot_sleep_ms = 10"
+
+// keepInserting runs the statements of step 1, 2 and so on, and counts the steps that have ended.
+func keepInserting(t *testing.T, step func(n int64) []string) (steps *atomic.Int64, stop func()) {
+	var stopped atomic.Bool
+	var writer sync.WaitGroup
+	steps = new(atomic.Int64)
+	writer.Go(func() {
+		for !stopped.Load() {
+			for _, sql := range step(steps.Load() + 1) {
+				if _, err := server.Post(t.Context(), "default", nil, sql); err != nil {
+					t.Error(err)
+				}
+			}
+			steps.Add(1)
+		}
+	})
+	return steps, func() {
+		stopped.Store(true)
 		writer.Wait()
 	}
 }

@@ -31,7 +31,7 @@ const rules = `tables:
   - {match: live.accounts, deleted: gone}
   - {match: live.tickets, key: [id], version: ver, deleted: gone}
   - {match: "*.log", key: [id], version: ver}
-  - {match: live.promised, freshness: exact, keys_stay_in_partition: true}
+  - {match: "*.promised", freshness: exact, keys_stay_in_partition: true}
   - {match: "*.*", freshness: exact}
 `
 

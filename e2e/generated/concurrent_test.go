@@ -19,6 +19,7 @@ func TestShortcutsSeeOneMomentWhileRowsAreInserted(t *testing.T) {
 	counts := tally{}
 	eachSeed(t, max(2, *seeds/8), func(t *testing.T, d dice, seed uint64) {
 		table := drawTable(d, "t", []kind{replacing, versionLog}[seed%2], pick(d, keyTypes[:7]...))
+		// Only an insert into one partition is one part. The form for partitions meets its writer in e2e/forms.
 		table.partition, table.moves, table.column("ver").open = "tuple()", true, true
 		table.useAuto()
 		// The server's own index misses rows of a table in which toDate wraps around.

@@ -33,6 +33,9 @@ func TestGeneratedReadsGiveTheTrueState(t *testing.T) {
 	if counts["right"] < counts["queries"]*9/10 || counts["sent directly too, and wrong"] < counts["sent directly too"]/4 {
 		t.Errorf("too few of the queries put the proxy to the test")
 	}
+	if counts["forced forms"] == 0 || counts["forced forms: right"] < counts["forced forms"]*95/100 {
+		t.Errorf("too many reads with a forced form were excused")
+	}
 }
 
 // Each of these reads, given by its seed and its place among that seed's, has gone wrong in a long run.
@@ -156,6 +159,8 @@ func (c *checker) check(r read) {
 	}
 	for _, v := range c.variants(r) {
 		outcome := c.judge(server.Endpoint, r, v.read, want)
+		c.counts["forced forms"]++
+		c.counts["forced forms: "+outcome]++
 		for _, form := range v.forms {
 			c.counts["with "+form+": "+outcome]++
 		}
