@@ -94,15 +94,14 @@ func TestAddedColumnFailsNoNativeInsert(t *testing.T) {
 	for id := range uint64(3) {
 		insert("SELECT 1", uint64(7), 2+id)
 	}
-	// By now they are a stream, which gets the header from before.
-	f.exec("ALTER TABLE $.t ADD COLUMN b UInt64 DEFAULT 9")
-	insert("SELECT 1", uint64(7), uint64(5))
+	// By now they are a stream.
+	insert("ALTER TABLE $.t ADD COLUMN b UInt64 DEFAULT 9", uint64(7), uint64(5))
 	f.expect("SELECT count(), sum(id), sum(a), sum(b) FROM $.t", "5\t15\t35\t45")
 
 	f.proxy.Clock.Advance(time.Second)
 	insert("SELECT 1", uint64(0), uint64(0), uint64(0))
 	f.exec("ALTER TABLE $.t ADD COLUMN c UInt64")
-	// This driver sends its own columns, whatever the header says.
+	// This driver sends its own columns, whatever the header says, so it gets the one from before.
 	client, err := ch.Dial(t.Context(), ch.Options{Address: f.proxy.Native})
 	if err != nil {
 		t.Fatal(err)

@@ -55,6 +55,13 @@ var profiles = map[string]string{
 	"noquorum":  "<constraints><insert_quorum><readonly/></insert_quorum></constraints>",
 }
 
+// fallibleOptions have a user who may cause one error, and has no grant on system tables.
+var fallibleOptions = chtest.Options{
+	Quotas: "<faultless><interval><duration>2000000000</duration><errors>1</errors></interval></faultless>",
+	Users: strings.Replace(chtest.User("fallible", "default", "<grants><query>GRANT SELECT, INSERT ON test*.*</query></grants>"),
+		"<quota>default", "<quota>faultless", 1),
+}
+
 func TestMain(m *testing.M) {
 	options := chtest.Options{Users: chtest.User("writer", "default", "<grants><query>GRANT INSERT ON granted.*</query></grants>")}
 	options.Quotas = "<four><interval><duration>2000000000</duration><queries>4</queries></interval></four>"
@@ -62,6 +69,8 @@ func TestMain(m *testing.M) {
 	// The quota key is the database, so each test has its own allowance.
 	options.Quotas += "<keyed><keyed/><interval><duration>2000000000</duration><queries>5</queries></interval></keyed>"
 	options.Users += strings.Replace(chtest.User("metered", "default", ""), "<quota>default", "<quota>keyed", 1)
+	options.Quotas += fallibleOptions.Quotas
+	options.Users += fallibleOptions.Users
 	for name, settings := range profiles {
 		options.Profiles += fmt.Sprintf("<%s>%s</%[1]s>", name, settings)
 		options.Users += chtest.User(name, name, "")

@@ -16,6 +16,7 @@ import (
 // content is what a plan learns from the data.
 type content struct {
 	digest *token.Digest
+	summed bool
 	format string
 	fields formats.Fields
 
@@ -109,10 +110,11 @@ func (c *content) columns() []catalog.Column {
 	return c.fields.Columns
 }
 
-// sum is called once.
+// sum is for data that is complete.
 func (c *content) sum() []byte {
-	if !c.blocks {
+	if !c.blocks && !c.summed {
 		c.digest.EndBlock()
 	}
+	c.summed = true
 	return c.digest.Sum()
 }

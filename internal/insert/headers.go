@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"chproxy-dedup/internal/proxy/statement"
+	"github.com/ClickHouse/ch-go/proto"
+
 	"chproxy-dedup/internal/sql/sqltext"
 	"chproxy-dedup/internal/upstream/catalog"
 	"chproxy-dedup/protocol"
@@ -17,6 +19,8 @@ const (
 	maxMispredicted = 1024
 	// fillingClient computes defaults itself, from the table's description. Equal headers do not show that those have changed.
 	fillingClient = "ClickHouse client"
+	// fixedClient sends the columns that its program has chosen, whatever the header lists.
+	fixedClient = proto.Name
 )
 
 // versionedState matches a type whose name in a header depends on the client's revision.
@@ -35,8 +39,14 @@ type Header struct {
 // false where only the server can tell. The listener must still compare it with the real insert's.
 func (p *Plan) Header(ctx context.Context) (_ Header, predicted bool) {
 	since := p.planner.catalog.Now()
-	if p.inStream && p.stmt.ClientName != fillingClient {
+	switch {
+	case !p.inStream || p.stmt.ClientName == fillingClient:
+	case p.text.Insert.Columns != nil || strings.HasPrefix(p.stmt.ClientName, fixedClient):
 		since = since.Add(-graphAge)
+	case p.ownView.Quota(ctx) == catalog.Quota{}:
+		// Other drivers pick a row's fields by the header, and would leave out the value of a column
+		// that was added a moment ago. An empty insert is the cheapest way to a header that is current.
+		return Header{}, false
 	}
 	// The user's own view shows no column that the user may not see. The check before sending reports a failure.
 	table, _ := p.ownView.TableSince(ctx, p.name, since)

@@ -45,7 +45,8 @@ func (s *sealed) seal(ctx context.Context) error {
 	// The graph is checked again, since a token loses rows in a view made meanwhile.
 	since := s.planner.catalog.Now()
 	s.notBefore = since
-	if s.inStream && since.Sub(s.planned) < graphAge {
+	sharesChecks := s.inStream && since.Sub(s.planned) < graphAge
+	if sharesChecks {
 		since, s.notBefore = since.Add(-graphAge), since.Add(-catalog.MaxAge)
 	}
 	table, err := s.view.TableSince(ctx, s.name, since)
@@ -79,6 +80,11 @@ func (s *sealed) seal(ctx context.Context) error {
 	var seen bool
 	s.identity, seen = s.planner.retries.recognize(s.identity, func() bool { return s.isOneBlock(s.data) })
 	s.verdict.repeat = seen && s.kind == contentToken
+	if s.verdict.repeat && sharesChecks {
+		// The server will drop this insert, so no removal or new default may have gone unnoticed.
+		s.inStream, s.kind = false, withoutToken
+		return s.seal(ctx)
+	}
 	s.affinity = s.identity.Token()
 	if s.kind == requestToken {
 		s.affinity = token.Request()

@@ -51,7 +51,11 @@ func (s *sealed) checkWindows(ctx context.Context, attempt Attempt, began, deadl
 }
 
 func (s *sealed) count(ctx context.Context, upstream *pool.Upstream, sql string) (int, error) {
-	rows, err := s.view.Ask(ctx, catalog.Query{SQL: sql, Upstream: upstream})
+	var rows [][]string
+	err := s.view.ForeseeDenial(ctx, sql)
+	if err == nil {
+		rows, err = s.view.Ask(ctx, catalog.Query{SQL: sql, Upstream: upstream})
+	}
 	if err != nil && !catalog.Forbidden(err) {
 		return 0, notYet(describe(err))
 	}

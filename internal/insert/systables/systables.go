@@ -32,8 +32,11 @@ func (s Source) Rows(ctx context.Context, sql string) ([][]string, error) {
 	return s.View.Rows(ctx, s.Upstream, sql)
 }
 
-// Flush has the server write out what it holds of a log.
+// Flush has the server write out what it holds of a log, if the login may.
 func (s Source) Flush(ctx context.Context, log string) error {
+	if !s.View.MayTryFlush(ctx) {
+		return nil
+	}
 	sql := "SYSTEM FLUSH LOGS"
 	if server, err := s.View.Server(ctx); err == nil && server.AtLeast(25, 4) {
 		sql += " " + log

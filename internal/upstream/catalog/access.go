@@ -55,7 +55,7 @@ func (v *View) OwnAccess(ctx context.Context, upstream *pool.Upstream, since tim
 			if len(login) == 0 {
 				return errCutShort
 			}
-			lines, err = conn.lines(ctx, showGrants(profile.roles), unhindered)
+			lines, err = conn.lines(ctx, grantsQuery(profile.roles), unhindered)
 			lines = append(lines, login...)
 			return err
 		})

@@ -22,6 +22,8 @@ type grants struct {
 	sees, reads coverage
 	// explains tells that the login may select from an EXPLAIN.
 	explains coverage
+	// flushes tells that it may flush the server's logs.
+	flushes coverage
 	// showsAccess tells that it may list all users, roles and their rules.
 	showsAccess coverage
 }
@@ -92,15 +94,26 @@ func (v *View) grantsSince(ctx context.Context, since time.Time) (*grants, error
 	return cached(ctx, v, "grants", latest(since, v.RightsSince(ctx, MaxAge)), (*View).readGrants)
 }
 
-// readGrants needs no grant itself, and no quota counts it.
 func (v *View) readGrants(ctx context.Context) (*grants, error) {
+	found, err := v.showGrants(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	if last := v.lastGrants.Swap(found); last != nil && last.digest != found.digest {
+		v.ownRightsChanged.advance(v.catalog.Now())
+	}
+	return found, nil
+}
+
+// showGrants needs no grant itself, and no quota counts it.
+func (v *View) showGrants(ctx context.Context, modifier string) (*grants, error) {
 	profile, err := v.Server(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var lines []string
 	err = v.use(ctx, request{lane: lane{lookup: true}, timeout: lookupTimeout}, func(ctx context.Context, conn *connection) (err error) {
-		lines, err = conn.lines(ctx, showGrants(profile.roles), unhindered)
+		lines, err = conn.lines(ctx, grantsQuery(profile.roles)+modifier, unhindered)
 		return err
 	})
 	// These come if a role has been taken away or dropped since the profile was read.
@@ -112,13 +125,10 @@ func (v *View) readGrants(ctx context.Context) (*grants, error) {
 		found = parseGrants(lines)
 		found.roles = profile.roles
 	}
-	if last := v.lastGrants.Swap(found); last != nil && last.digest != found.digest {
-		v.ownRightsChanged.advance(v.catalog.Now())
-	}
 	return found, nil
 }
 
-func showGrants(roles []string) string {
+func grantsQuery(roles []string) string {
 	return strings.TrimSuffix("SHOW GRANTS FOR CURRENT_USER, "+quotedList(roles, sqltext.QuoteName), ", ")
 }
 
@@ -150,6 +160,9 @@ func (g *grants) note(privilege string, scope Name, revoked bool) {
 			scope = Name{}
 		}
 		g.showsAccess.note(scope, revoked)
+	}
+	if is("SYSTEM", "SYSTEM FLUSH", "SYSTEM FLUSH LOGS") {
+		g.flushes.note(scope, revoked)
 	}
 	if is("CREATE", "CREATE ARBITRARY TEMPORARY TABLE", "CREATE TEMPORARY TABLE") {
 		g.explains.note(scope, revoked)

@@ -9,14 +9,16 @@ import (
 type Quota struct {
 	Queries bool
 	// Other is errors, rows, bytes or time.
-	Other bool
+	Other  bool
+	Errors bool
 }
 
 // Any user may read system.quota_usage, and no quota counts that.
 const quotaQuery = `SELECT [toString(isNotNull(coalesce(max_queries, max_query_selects))), toString(isNotNull(max_execution_time)
-  OR isNotNull(coalesce(max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes)))] AS fields FROM system.quota_usage`
+  OR isNotNull(coalesce(max_errors, max_result_rows, max_result_bytes, max_read_rows, max_read_bytes))),
+  toString(isNotNull(max_errors))] AS fields FROM system.quota_usage`
 
-// Quota assumes every limit if the server does not say.
+// Quota assumes Queries and Other if the server does not say. Those only make the proxy do without what saves cost.
 func (v *View) Quota(ctx context.Context) Quota {
 	c := v.catalog
 	quota, err := cached(ctx, v, "quota", latest(c.since(profileAge), c.rightsChanged.get()), (*View).readQuota)
@@ -34,5 +36,5 @@ func (v *View) readQuota(ctx context.Context) (*Quota, error) {
 	limits := func(column int) bool {
 		return slices.ContainsFunc(rows, func(row []string) bool { return row[column] == "1" })
 	}
-	return &Quota{Queries: limits(0), Other: limits(1)}, err
+	return &Quota{Queries: limits(0), Other: limits(1), Errors: limits(2)}, err
 }

@@ -70,6 +70,9 @@ func Forbidden(err error) bool {
 // Rows returns every row of a SELECT from system tables, whose one column is an array
 // of strings called fields. Nothing is cached. With a nil upstream, any will do.
 func (v *View) Rows(ctx context.Context, upstream *pool.Upstream, sql string) ([][]string, error) {
+	if err := v.ForeseeDenial(ctx, sql); err != nil {
+		return nil, err
+	}
 	return v.rows(ctx, request{lane: lane{upstream: upstream}}, sql)
 }
 
