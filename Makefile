@@ -15,7 +15,8 @@ LINTER_VERSION = 2.12.2
 LINTER ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 CLUSTER_TEST = CLICKHOUSE_BINARY="$(abspath $(CLICKHOUSE_BINARY))" $(GOTEST) -tags cluster
 CLUSTER_RUNS = cluster-replicas cluster-catalog cluster-queued cluster-unqueued
-# The insert tests that test-cluster runs with the queue on, and those that it runs with the queue off.
+# The catalog tests that test-cluster runs, the insert tests with the queue on, and those with the queue off.
+CATALOG ?= .
 QUEUED ?= .
 UNQUEUED ?= .
 
@@ -52,7 +53,7 @@ test-cluster:
 cluster-replicas:
 	$(CLUSTER_TEST) -p 1 ./internal/testkit/chtest ./e2e/cluster
 cluster-catalog:
-	$(CLUSTER_TEST) ./e2e/catalog
+	$(CLUSTER_TEST) ./e2e/catalog -run '$(CATALOG)'
 	$(CLUSTER_TEST) ./internal/tools/doctor -run OnReplicas
 cluster-queued:
 	$(CLUSTER_TEST) ./e2e/inserts -run '$(QUEUED)'

@@ -108,7 +108,7 @@ func (r *Replicas) Both() []*Replica { return []*Replica{r.First, r.Second} }
 func (r *Replicas) Database(t testing.TB) string {
 	t.Helper()
 	name := r.First.Database(t)
-	r.Second.Must(t, "CREATE DATABASE "+name)
+	r.Second.createDatabase(t, name)
 	return name
 }
 

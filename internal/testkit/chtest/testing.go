@@ -65,13 +65,18 @@ var databases atomic.Int64
 func (e Endpoint) Database(t testing.TB) string {
 	t.Helper()
 	name := fmt.Sprintf("test%d", databases.Add(1))
+	e.createDatabase(t, name)
+	return name
+}
+
+func (e Endpoint) createDatabase(t testing.TB, name string) {
+	t.Helper()
 	e.Must(t, "CREATE DATABASE "+name)
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_, _ = e.Post(ctx, "default", nil, "DROP DATABASE "+name)
 	})
-	return name
 }
 
 // Open connects clickhouse-go until the test ends.
