@@ -15,6 +15,8 @@ func TestAReplicaCatchesUpAfterACutAndAKill(t *testing.T) {
 	pair.First.Must(t, "INSERT INTO t VALUES (1)")
 	pair.Second.RejoinKeeper()
 	pair.Second.AwaitWritable(t)
+	// A server that is killed amid a fetch can stay read-only after its restart, at "Loading unexpected part".
+	pair.Second.Must(t, "SYSTEM SYNC REPLICA t")
 	pair.Second.Kill()
 	pair.First.Must(t, "INSERT INTO t VALUES (2)")
 	if err := pair.Second.Restart(); err != nil {
