@@ -26,6 +26,23 @@ func TestQuotaOfFourFitsFourNativeInserts(t *testing.T) {
 	f.expectRows("t", 4)
 }
 
+func TestAColumnThatIsAddedDuringAnInsertCostsAQuotaNothing(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, true, server)
+	f.serve("")
+	options := f.proxy.DriverOptions(clickhouse.Native, "metered")
+	batch, err := chtest.Open(t, options).PrepareBatch(clickhouse.Context(t.Context(), clickhouse.WithQuotaKey(f.db)), f.named("INSERT INTO $.t"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.exec("ALTER TABLE $.t ADD COLUMN added UInt8 DEFAULT 7")
+	if err := errors.Join(batch.Append(uint64(1)), batch.Send()); err != nil {
+		t.Fatal(err)
+	}
+	f.expect("SELECT added FROM $.t", "7")
+	f.expect("SELECT sum(query_inserts) FROM system.quotas_usage WHERE quota_name = 'keyed' AND quota_key = '$'", "1")
+}
+
 // invitation returns the bytes with which an endpoint asks for an insert's blocks.
 func (f *fixture) invitation(of chtest.Endpoint, sql string) []byte {
 	client := newLink(f.T, of)

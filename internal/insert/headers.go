@@ -93,6 +93,20 @@ func (p *Plan) HeaderWasWrong() {
 	}
 }
 
+// Outgrew reports whether the last check found the table to have all the columns of a predicted header, and more.
+func (p *Plan) Outgrew(header []protocol.Column) bool {
+	table := p.graph.tables[0]
+	if p.predictedFrom == nil || p.predictedFrom == table {
+		return false
+	}
+	fields := listedFields(p.text.Insert, table)
+	hasChanged := func(c protocol.Column) bool {
+		i := fields.Index(c.Name)
+		return i < 0 || fields.Columns[i].Type != c.Type
+	}
+	return !fields.Guessed && len(fields.Columns) > len(header) && !slices.ContainsFunc(header, hasChanged)
+}
+
 // Naming returns the statement with a list of these columns, so that a column which was added meanwhile gets its default.
 func (p *Plan) Naming(columns []protocol.Column) string {
 	var names []string

@@ -14,7 +14,11 @@ import (
 // its error. The client gets only whole packets, so that a replay's can follow them.
 func (t *tokened) attempt(attempt insert.Attempt) error {
 	t.last = ending{}
-	up, err := t.open(attempt.Attempt, t.outgoing(attempt.Settings))
+	query := *t.outgoing(attempt.Settings)
+	if t.blocks != nil && t.blocks.Width() <= len(t.header) && t.plan.Outgrew(t.header) {
+		query.Text = t.plan.Naming(t.header) // open would come to that too, after a first try that a quota counts
+	}
+	up, err := t.open(attempt.Attempt, &query)
 	if err != nil {
 		return err
 	}
