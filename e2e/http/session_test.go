@@ -53,6 +53,9 @@ func TestATemporaryTableThatASettingReadsIsNeverSilentlyStale(t *testing.T) {
 	}
 	expectRefusal(t, send(t, proxy.Endpoint, post(target, count+" SETTINGS additional_result_filter = '"+stale+"'")), http.StatusNotImplemented, "staged")
 	expect(t, send(t, proxy.Endpoint, post(target, count+" SETTINGS additional_table_filters = {'shop.customers': '2 IN (SELECT ver FROM staged FINAL)'}")), "10")
+	nested := "1 IN (SELECT 1 SETTINGS additional_result_filter = '" + stale + "')"
+	expectRefusal(t, send(t, proxy.Endpoint, post(target+"&additional_result_filter="+url.QueryEscape(nested), count)),
+		http.StatusNotImplemented, "staged")
 	expect(t, send(t, proxy.Endpoint, post(target, "SELECT ver FROM staged FINAL SETTINGS additional_table_filters = {'staged': 'id = 1'}")), "2")
 }
 

@@ -19,8 +19,7 @@ func (s *Statement) CheckTemporary(ctx context.Context, text *sqltext.Text) erro
 	if err != nil || len(state.temporaryEngines) == 0 {
 		return err
 	}
-	texts, err := s.sqlOfSettings(ctx, text, state.SessionSettings)
-	texts = append(texts, text)
+	texts, err := s.withSQLOfSettings(ctx, text, state.SessionSettings)
 	for _, table := range state.TemporaryTables {
 		name, inSession := state.temporaryEngines[table]
 		switch traits := engine.Of(name); {
@@ -45,10 +44,14 @@ func readsWithoutFinal(text *sqltext.Text, table string) bool {
 	})
 }
 
-// sqlOfSettings returns, as statements, the SQL that the server takes from the statement's settings and the given ones.
-func (s *Statement) sqlOfSettings(ctx context.Context, text *sqltext.Text, given map[string]string) (texts []*sqltext.Text, _ error) {
+// withSQLOfSettings returns the text and, as statements, the SQL that the server takes from its settings and the given ones, at any depth.
+func (s *Statement) withSQLOfSettings(ctx context.Context, text *sqltext.Text, given map[string]string) ([]*sqltext.Text, error) {
+	texts, seen := []*sqltext.Text{text}, map[Setting]bool{} // a parameter's value may name that parameter
 	add := func(name, value string) {
+		isRepeat := seen[Setting{name, value}]
+		seen[Setting{name, value}] = true
 		switch {
+		case isRepeat:
 		case name == "additional_table_filters":
 			for _, condition := range sqltext.Scan(value).Strings() {
 				texts = append(texts, sqltext.Scan("SELECT "+condition))
@@ -65,14 +68,16 @@ func (s *Statement) sqlOfSettings(ctx context.Context, text *sqltext.Text, given
 	for _, setting := range s.Settings { // HTTP may repeat a filter
 		add(setting.Name, setting.Value)
 	}
-	for _, setting := range text.Settings() {
-		if setting.Param {
-			var err error
-			if setting.Value, _, err = s.Param(ctx, setting.Value); err != nil {
-				return nil, err
+	for i := 0; i < len(texts); i++ {
+		for _, setting := range texts[i].Settings() {
+			if setting.Param {
+				var err error
+				if setting.Value, _, err = s.Param(ctx, setting.Value); err != nil {
+					return nil, err
+				}
 			}
+			add(setting.Name, setting.Value)
 		}
-		add(setting.Name, setting.Value)
 	}
 	return texts, nil
 }
